@@ -1,0 +1,1 @@
+"""Kernels, mergeable moments and the solver. Numbers only."""

@@ -1,0 +1,132 @@
+"""Rows of a design as the kernels take them: numeric columns where they lie, and factors as codes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+KEY_STEP = 2654435769  # 2³² over the golden ratio
+
+
+def position_keys(start: int, rows: int) -> Array:
+    """A scattered value in [-½, ½) per row position. A column's product with these is its checksum, or probe."""
+    if start + rows <= len(_FIRST_KEYS):
+        return _FIRST_KEYS[start : start + rows]
+    return np.arange(start, start + rows).astype(np.uint32) * np.uint32(KEY_STEP) * 2.0**-32 - 0.5
+
+
+_FIRST_KEYS: Array = np.empty(0)
+_FIRST_KEYS = position_keys(0, 16384)
+
+
+class Coded(NamedTuple):
+    """A factor term: a row has one non-zero among `cells` columns, which is 1 or the value of a dense column."""
+
+    cells: int
+    multiplies: int | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The order of all columns: the constant, the dense columns, the coded terms' cells, the responses.
+
+    With `has_lead`, the first coded term stands outside that order. Its cells never meet in a row, so they
+    need no square of products, and a factor with thousands of levels costs little more than an intercept.
+    """
+
+    dense: int
+    responses: int
+    coded: tuple[Coded, ...] = ()
+    has_lead: bool = False
+
+    @cached_property
+    def inputs(self) -> int:
+        return self.dense + self.responses
+
+    @cached_property
+    def lead_cells(self) -> int:
+        return self.coded[0].cells if self.has_lead else 0
+
+    @cached_property
+    def regressors(self) -> int:
+        return 1 + self.dense + sum(term.cells for term in self.coded) - self.lead_cells
+
+    @cached_property
+    def width(self) -> int:
+        return self.regressors + self.responses
+
+    @cached_property
+    def uncoded(self) -> Array:
+        """Where the constant, the dense columns and the responses stand."""
+        return np.r_[: 1 + self.dense, self.regressors : self.width]
+
+    @cached_property
+    def cell_slices(self) -> list[tuple[int, slice]]:
+        """Each coded term but the lead, by its index, with its columns."""
+        slices, start = [], 1 + self.dense
+        for index in range(self.has_lead, len(self.coded)):
+            slices.append((index, slice(start, start + self.coded[index].cells)))
+            start += self.coded[index].cells
+        return slices
+
+
+@dataclass(slots=True)
+class Block:
+    """Some rows. One is left out if a value is not finite, or if its weight is zero or NaN."""
+
+    layout: Layout
+    panels: list[Array]  # 1-D or 2-D; side by side they are the dense columns, then the responses
+    rows: int
+    codes: list[Array] = field(default_factory=list)
+    weights: Array | None = None
+    low_parts: dict[int, Array] = field(default_factory=dict)  # what rounding took from an input, by its index
+    start: int = 0
+    bulk: bool = False  # part of an input large enough to repay loading the compiled kernels
+
+    def stacked(self) -> Array:
+        """A float64 copy with a row per input, after a first row of ones."""
+        out = np.empty((1 + self.layout.inputs, self.rows))
+        out[0] = 1.0
+        row = 1
+        for panel in self.panels:
+            width = 1 if panel.ndim == 1 else panel.shape[1]
+            out[row : row + width] = panel.T
+            row += width
+        return out
+
+    def left_out(self, stacked: Array) -> Array:
+        """A flag per row, given `stacked()`."""
+        usable = np.isfinite(stacked).all(axis=0)
+        return ~(usable if self.weights is None else usable & (self.weights > 0))
+
+    def take(self, rows: Array | slice) -> Block:
+        """Some of the rows, as a block that is small enough for NumPy."""
+        panels = [panel[rows] for panel in self.panels]
+        return Block(
+            self.layout,
+            panels,
+            len(range(self.rows)[rows]) if isinstance(rows, slice) else len(rows),
+            [codes[rows] for codes in self.codes],
+            None if self.weights is None else self.weights[rows],
+            {index: low[rows] for index, low in self.low_parts.items()},
+        )
+
+    def scaled(self, scale: Array) -> Block:
+        """Each input times its entry in `scale`."""
+        panels = [self.column(index) * np.float64(factor) for index, factor in enumerate(scale)]
+        low_parts = {index: low * scale[index] for index, low in self.low_parts.items()}
+        return replace(self, panels=panels, low_parts=low_parts)
+
+    def column(self, index: int) -> Array:
+        """One input, without a copy."""
+        for panel in self.panels:
+            width = 1 if panel.ndim == 1 else panel.shape[1]
+            if index < width:
+                return panel if panel.ndim == 1 else panel[:, index]
+            index -= width
+        raise IndexError(index)

@@ -1,0 +1,87 @@
+"""Cholesky factoring in the columns' own order, setting aside each column that the earlier ones reproduce."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.core.double import Double, Number, rounded, row_products, side_by_side, sqrt, where, zeros
+
+_PANEL = 32
+
+
+class Factor(NamedTuple):
+    """For a design X and responses Y. Leading axes, if any, run over groups."""
+
+    whitener: Number  # T, upper triangular, with X·T orthonormal; an aliased column has a zero row and column
+    dependencies: Number | None  # for an aliased column j, column j combines X's columns to nothing
+    kept: Array
+    slopes: Number
+    sse: Number
+
+
+def factor(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Factor:
+    """Factor X'X and solve for X'Y.
+
+    Column j is aliased when its residual, x_j − Σ c_i·x_i, is no longer than tolerance_j + Σ |c_i|·tolerance_i.
+    """
+    if not isinstance(gram, Double) and gram.ndim == 2:
+        whitener = _lapack_whitener(gram)
+        if whitener is not None and (tolerance @ np.abs(whitener)).max(initial=0.0) < 1:
+            # One step of refinement undoes the error of multiplying by an inverse.
+            slopes = whitener @ (whitener.T @ cross)
+            shortfall = cross - gram @ slopes
+            sse = squares - (slopes * (cross + shortfall)).sum(axis=0)
+            return Factor(whitener, None, np.ones(len(gram), bool), slopes + whitener @ (whitener.T @ shortfall), sse)
+    return _eliminate(gram, cross, squares, tolerance)
+
+
+def _lapack_whitener(gram: Array) -> Array | None:
+    try:
+        triangle = np.linalg.cholesky(gram, upper=True)
+    except np.linalg.LinAlgError:
+        return None
+    return _inverse_triangle(triangle)
+
+
+def _inverse_triangle(upper: Array) -> Array:
+    """By halves, since NumPy's general inverse would spend most of its time on the zeros."""
+    if len(upper) <= _PANEL:
+        return np.linalg.inv(upper)
+    half, inverse = len(upper) // 2, np.zeros_like(upper)
+    first = inverse[:half, :half] = _inverse_triangle(upper[:half, :half])
+    second = inverse[half:, half:] = _inverse_triangle(upper[half:, half:])
+    inverse[:half, half:] = -first @ upper[:half, half:] @ second
+    return inverse
+
+
+def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Factor:
+    """Row operations take [X'X | X'Y | I] to [R | Q'Y | T'], in the precision of `gram`."""
+    count = gram.shape[-1]
+    inverse = count + cross.shape[-1]
+    rows = side_by_side(gram, cross, np.broadcast_to(np.eye(count), gram.shape))
+    kept = np.zeros(gram.shape[:-1], bool)
+    dependencies = None
+    for start in range(0, count, _PANEL):
+        stop = min(start + _PANEL, count)
+        for j in range(start, stop):
+            row = rows[..., j, j : inverse + j + 1]
+            reach = (np.abs(rounded(row)[..., inverse - j :]) * tolerance[..., : j + 1]).sum(axis=-1)
+            keep = kept[..., j] = rounded(row)[..., 0] > reach * reach
+            if keep.all():
+                row = row / sqrt(row[..., 0])[..., None]
+            else:
+                dependencies = zeros(gram.shape, gram) if dependencies is None else dependencies
+                dependencies[..., : j + 1, j] = where(keep[..., None], 0.0, row[..., inverse - j :])
+                row = where(keep[..., None], row / sqrt(where(keep, row[..., 0], 1.0))[..., None], 0.0)
+            rows[..., j, j : inverse + j + 1] = row
+            if j + 1 < stop:
+                below = (..., slice(j + 1, stop), slice(j + 1, inverse + j + 1))
+                rows[below] = rows[below] - row[..., 1 : stop - j, None] * row[..., None, 1:]
+        if stop < count:
+            panel = rows[..., start:stop, stop : inverse + stop].mT
+            below = (..., slice(stop, None), slice(stop, inverse + stop))
+            rows[below] = rows[below] - row_products(panel[..., : count - stop, :], panel)
+    whitener, coordinates = rows[..., inverse:].mT, rows[..., count:inverse]
+    slopes = row_products(whitener, coordinates.mT)
+    return Factor(whitener, dependencies, kept, slopes, squares - (coordinates * coordinates).sum(axis=-2))

@@ -1,0 +1,1 @@
+"""Compiled loops. Importing this package imports Numba, so only large inputs do."""

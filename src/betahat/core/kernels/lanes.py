@@ -1,0 +1,193 @@
+"""A SIMD vector of float64 for Numba, and access to memory by address.
+
+LLVM's own vectoriser will not keep a tile of sums in registers, and needs `fastmath` to
+vectorise a sum at all, which error-free arithmetic forbids. Explicit vectors need neither.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_jitable, register_model
+
+from betahat.core import errorfree
+
+WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4
+BYTES = 8 * WIDTH
+
+_DOUBLE, _INT32 = ir.DoubleType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_DOUBLE, WIDTH)
+_ADDRESS, _FLOAT = types.int64, types.float64
+
+
+class _LanesType(types.Type):
+    pass
+
+
+_LANES = _LanesType("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _VECTOR)
+
+
+# Kernels allocate nothing, so they go without reference counts, which would cost an atomic operation per call.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile an entry point, cached on disk if any cache folder is writable."""
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**_OPTIONS)(function)
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
+    """A function for kernels whose body is the IR that `emit(builder, *arguments)` writes."""
+
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        result = emit(builder, *arguments)
+        return context.get_dummy_value() if signature.return_type == types.void else result
+
+    typers = {
+        1: lambda context, a: (signature, generate),
+        2: lambda context, a, b: (signature, generate),
+        3: lambda context, a, b, c: (signature, generate),
+        4: lambda context, a, b, c, d: (signature, generate),
+    }
+    return intrinsic(typers[len(signature.args)])
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _load(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1)
+
+
+def _store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(picks)), picks))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    vector = builder.insert_element(ir.Constant(_VECTOR, None), value, _INT32(0))
+    return _shuffle(builder, vector, vector, [0] * WIDTH)
+
+
+def _smaller(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
+
+
+def _larger(builder: Any, x: Any, y: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
+
+
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    def emit(builder: Any, vector: Any) -> Any:
+        for half in (4, 2, 1)[WIDTH == 4 :]:
+            vector = combine(builder, vector, _shuffle(builder, vector, vector, [lane ^ half for lane in range(WIDTH)]))
+        return builder.extract_element(vector, _INT32(0))
+
+    return _instruction(_FLOAT(_LANES), emit)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+
+
+def _transposer(element: Any, size: int) -> Any:
+    """Copy four rows of four adjacent values into four float64 columns."""
+
+    def emit(builder: Any, source: Any, stride: Any, target: Any, pitch: Any) -> None:
+        def half_row(row: int, half: int) -> Any:
+            address = builder.add(builder.add(source, builder.mul(stride, stride.type(row))), stride.type(half * size))
+            return _load(builder, address, ir.VectorType(element, 2))
+
+        for half in (0, 2):
+            even, odd = (_shuffle(builder, half_row(row, half), half_row(row + 2, half), [0, 1, 2, 3]) for row in (0, 1))
+            if element != _DOUBLE:
+                even, odd = (builder.fpext(vector, ir.VectorType(_DOUBLE, 4)) for vector in (even, odd))
+            for side in (0, 1):
+                column = _shuffle(builder, even, odd, [side, side + 4, side + 2, side + 6])
+                _store(builder, builder.add(target, builder.mul(pitch, pitch.type(half + side))), column)
+
+    return _instruction(types.void(_ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS), emit)
+
+
+load = _instruction(_LANES(_ADDRESS), lambda b, address: _load(b, address, _VECTOR))
+load_float32 = _instruction(
+    _LANES(_ADDRESS), lambda b, address: b.fpext(_load(b, address, ir.VectorType(ir.FloatType(), WIDTH)), _VECTOR)
+)
+store = _instruction(types.void(_ADDRESS, _LANES), _store)
+read = _instruction(_FLOAT(_ADDRESS), lambda b, address: _load(b, address, _DOUBLE))
+read_float32 = _instruction(types.float32(_ADDRESS), lambda b, address: _load(b, address, ir.FloatType()))
+read_int64 = _instruction(types.int64(_ADDRESS), lambda b, address: _load(b, address, ir.IntType(64)))
+read_int32 = _instruction(types.int32(_ADDRESS), lambda b, address: _load(b, address, _INT32))
+write = _instruction(types.void(_ADDRESS, _FLOAT), _store)
+prefetch = _instruction(types.void(_ADDRESS), _prefetch)
+transpose_float64 = _transposer(_DOUBLE, 8)
+transpose_float32 = _transposer(ir.FloatType(), 4)
+
+splat = _instruction(_LANES(_FLOAT), _splat)
+total, least, most = (_across_lanes(combine) for combine in (ir.IRBuilder.fadd, _smaller, _larger))
+sqrt = _instruction(_LANES(_LANES), lambda b, x: _call(b, f"llvm.sqrt.v{WIDTH}f64", _VECTOR, x))
+floor = _instruction(_LANES(_LANES), lambda b, x: _call(b, f"llvm.floor.v{WIDTH}f64", _VECTOR, x))
+smaller = _instruction(_LANES(_LANES, _LANES), _smaller)
+larger = _instruction(_LANES(_LANES, _LANES), _larger)
+where_positive = _instruction(
+    _LANES(_LANES, _LANES, _LANES),
+    lambda b, test, x, y: b.select(b.fcmp_ordered(">", test, ir.Constant(_VECTOR, None)), x, y),
+)
+fma = _instruction(_LANES(_LANES, _LANES, _LANES), lambda b, *xyz: _call(b, f"llvm.fma.v{WIDTH}f64", _VECTOR, *xyz))
+_scalar_fma = _instruction(_FLOAT(_FLOAT, _FLOAT, _FLOAT), lambda b, *xyz: _call(b, "llvm.fma.f64", _DOUBLE, *xyz))
+
+
+def _lower_operator(function: Any, name: str, *operands: Any) -> None:
+    """Give Lanes a Python operator that is one LLVM instruction."""
+
+    @numba.extending.type_callable(function)
+    def _(context: Any) -> Any:
+        if len(operands) == 1:
+            return lambda a: _LANES if a == _LANES else None
+        return lambda a, b: _LANES if a == b == _LANES else None
+
+    numba.extending.lower_builtin(function, *operands)(lambda _, builder, __, values: getattr(builder, name)(*values))
+
+
+for _function, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
+    _lower_operator(_function, _name, _LANES, _LANES)
+_lower_operator(operator.neg, "fneg", _LANES)
+
+for _function in (
+    errorfree.two_sum,
+    errorfree.renormalise,
+    errorfree.add,
+    errorfree.multiply,
+    errorfree.square_root,
+):
+    register_jitable(error_model="numpy")(_function)
+
+
+@overload(errorfree.two_product, strict=False)
+def _fused_two_product(a: Any, b: Any) -> Any:
+    fused = fma if a == _LANES else _scalar_fma
+    return lambda a, b: (a * b, fused(a, b, -(a * b)))

@@ -1,0 +1,246 @@
+"""Sums of products of columns: the main kernel, in float64 and in double-double."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.errorfree import add, multiply, renormalise, square_root, two_sum
+from betahat.core.kernels import lanes, staging
+from betahat.core.kernels.lanes import BYTES, fma, kernel, load, read, splat, step, store, write
+from betahat.core.kernels.staging import AHEAD, NOW, STRIDE, TALLY, Stage
+
+FAST_TILE, PRECISE_TILE = 3, 2
+TILE_BYTES = 9 * BYTES  # nine sums, or four sums in two parts
+# Sums stay short, and are then added with compensation, so that their error does not grow with the rows.
+BLOCKS_PER_FLUSH = 16
+
+
+class Tiling(NamedTuple):
+    """Which products to form, and where they gather."""
+
+    corners: Any  # per tile, its first buffer column on each side
+    sums: int
+    regressors: int  # buffer columns before the responses; of two responses only the square is wanted
+    low_part_of: Any  # per input, the row of `Stage.columns` that holds its low part, or -1
+
+
+class Cells(NamedTuple):
+    """Factor terms. Each puts one non-zero in a row, so their products are scattered, not multiplied out."""
+
+    terms: Any  # per term: address of its int32 codes, its first table row, the input that it multiplies or -1
+    lead_cells: int  # table rows of the first term if that is kept apart, which have no table column
+    table: Any  # high and low part × cell × (buffer columns, then cells)
+
+
+class Totals(NamedTuple):
+    """The results, with one leading index per run of rows."""
+
+    products: Any  # run × high and low part × (regressors, then a row for the responses' squares) × buffer columns
+    shift: Any
+    low: Any
+    high: Any
+    probe: Any
+    used: Any
+
+
+@step
+def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
+    pitch, zero = stage.pitch, splat(0.0)
+    for tile in range(len(tiling.corners)):
+        left = stage.values + tiling.corners[tile, 0] * pitch
+        right = stage.values + tiling.corners[tile, 1] * pitch
+        # Each tile fetches two inputs' share of the next block, so that memory and arithmetic overlap.
+        ahead0 = ahead1 = left
+        if 2 * tile < stage.count:
+            first, second = 2 * tile, min(2 * tile + 1, stage.count - 1)
+            ahead0 = stage.columns[first, AHEAD] + (start + padded) * stage.columns[first, STRIDE]
+            ahead1 = stage.columns[second, AHEAD] + (start + padded) * stage.columns[second, STRIDE]
+        s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
+        for line in range(0, 8 * padded, 64):
+            lanes.prefetch(ahead0 + line)
+            lanes.prefetch(ahead1 + line)
+            for part in range(64 // BYTES):
+                at = line + part * BYTES
+                b0, b1, b2 = load(right + at), load(right + pitch + at), load(right + 2 * pitch + at)
+                a = load(left + at)
+                s00, s01, s02 = fma(a, b0, s00), fma(a, b1, s01), fma(a, b2, s02)
+                a = load(left + pitch + at)
+                s10, s11, s12 = fma(a, b0, s10), fma(a, b1, s11), fma(a, b2, s12)
+                a = load(left + 2 * pitch + at)
+                s20, s21, s22 = fma(a, b0, s20), fma(a, b1, s21), fma(a, b2, s22)
+        at = tiling.sums + tile * TILE_BYTES
+        for part_sum in (s00, s01, s02, s10, s11, s12, s20, s21, s22):
+            store(at, load(at) + part_sum)
+            at += BYTES
+
+
+@step
+def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: int, shift: Any) -> None:
+    """Rewrite the buffer in double-double, and leave twice each column's norm, lane by lane, in `pending`."""
+    zero = splat(0.0)
+    for i in range(padded if stage.weights else 0):
+        root, root_low = 0.0, 0.0
+        if i < rows and read(stage.values + 8 * i) > 0:
+            root, root_low = square_root(read(stage.weights + 8 * staging.row_number(stage, start + i)), 0.0)
+        write(stage.values + 8 * i, root)
+        write(stage.low_parts + 8 * i, root_low)
+    for column in range(stage.count + 1):
+        squares, offset = zero, column * stage.pitch
+        source, low_part = stage.columns[column - 1, NOW], tiling.low_part_of[column - 1]
+        for at in range(0, 8 * padded, BYTES):
+            x = roots = load(stage.values + at)
+            if column:
+                x, x_low = two_sum(load(source + at), splat(-shift[column]))
+                if low_part >= 0:
+                    x, x_low = two_sum(x, x_low + load(stage.columns[low_part, NOW] + at))
+                if stage.weights:
+                    x, x_low = multiply(x, x_low, roots, load(stage.low_parts + at))
+                x = lanes.where_positive(roots, x, zero)
+                store(stage.values + offset + at, x)
+                store(stage.low_parts + offset + at, lanes.where_positive(roots, x_low, zero))
+            squares = fma(x, x, squares)
+        store(stage.pending + column * TALLY, splat(2.0) * lanes.sqrt(squares))
+
+
+@step
+def _add_product(high: Any, low: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> tuple[Any, Any]:
+    """`high` is far larger than any product, so its change is exact and a second FMA recovers what it dropped."""
+    grown = fma(a, b, high)
+    return grown, low + fma(a_low, b, fma(a, b_low, fma(a, b, high - grown)))
+
+
+@step
+def _precise_tiles(stage: Stage, tiling: Tiling, padded: int) -> None:
+    pitch, low = stage.pitch, stage.low_parts - stage.values
+    for tile in range(len(tiling.corners)):
+        i, j = tiling.corners[tile, 0], tiling.corners[tile, 1]
+        left, right = stage.values + i * pitch, stage.values + j * pitch
+        # By Cauchy-Schwarz, a sum that starts from the product of the doubled norms stays within a quarter of it.
+        n0, n1 = load(stage.pending + i * TALLY), load(stage.pending + (i + 1) * TALLY)
+        m0, m1 = load(stage.pending + j * TALLY), load(stage.pending + (j + 1) * TALLY)
+        h00, h01, h10, h11 = n0 * m0, n0 * m1, n1 * m0, n1 * m1
+        l00 = l01 = l10 = l11 = splat(0.0)
+        for at in range(0, 8 * padded, BYTES):
+            b0, b0_low = load(right + at), load(right + low + at)
+            b1, b1_low = load(right + pitch + at), load(right + pitch + low + at)
+            a, a_low = load(left + at), load(left + low + at)
+            h00, l00 = _add_product(h00, l00, a, a_low, b0, b0_low)
+            h01, l01 = _add_product(h01, l01, a, a_low, b1, b1_low)
+            a, a_low = load(left + pitch + at), load(left + pitch + low + at)
+            h10, l10 = _add_product(h10, l10, a, a_low, b0, b0_low)
+            h11, l11 = _add_product(h11, l11, a, a_low, b1, b1_low)
+        at = tiling.sums + tile * TILE_BYTES
+        for high, rest in ((h00 - n0 * m0, l00), (h01 - n0 * m1, l01), (h10 - n1 * m0, l10), (h11 - n1 * m1, l11)):
+            high, rest = add(load(at), load(at + BYTES), high, rest)
+            store(at, high)
+            store(at + BYTES, rest)
+            at += 2 * BYTES
+
+
+@step
+def _add_to(table: Any, row: int, column: int, high: float, low: float) -> None:
+    table[0, row, column], table[1, row, column] = add(table[0, row, column], table[1, row, column], high, low)
+
+
+@step
+def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
+    """Move the lanes' sums into the upper triangle of `products`."""
+    size, zero = PRECISE_TILE if precise else FAST_TILE, splat(0.0)
+    for tile in range(len(tiling.corners)):
+        at = tiling.sums + tile * TILE_BYTES
+        for i in range(tiling.corners[tile, 0], tiling.corners[tile, 0] + size):
+            for j in range(tiling.corners[tile, 1], tiling.corners[tile, 1] + size):
+                high, low = lanes.total(load(at)), 0.0
+                if precise:
+                    high = 0.0
+                    for lane in range(0, BYTES, 8):
+                        high, low = add(high, low, read(at + lane), read(at + BYTES + lane))
+                    store(at, zero)
+                    at += BYTES
+                store(at, zero)
+                at += BYTES
+                if i <= j <= stage.count and (i < tiling.regressors or i == j):
+                    _add_to(products, min(i, tiling.regressors), j, high, low)
+    for j in range(0 if precise else stage.count + 1):
+        at = stage.tallies + j * TALLY + staging.SUM
+        _add_to(products, np.int64(0), j, lanes.total(load(at)), 0.0)
+        store(at, zero)
+
+
+@step
+def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int) -> tuple[float, float]:
+    """A factor term's non-zero in one row, times that row's root weight."""
+    root, root_low = read(stage.values + at), read(stage.low_parts + at)
+    if source < 0:
+        return root, root_low
+    low_part = tiling.low_part_of[source]
+    value_low = read(stage.columns[low_part, NOW] + at) if low_part >= 0 else 0.0
+    return multiply(root, root_low, read(stage.columns[source, NOW] + at), value_low)
+
+
+@step
+def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, precise: bool) -> None:
+    table, first_cell_column = cells.table, stage.count + 1 - cells.lead_cells
+    for term in range(len(cells.terms)):
+        for i in range(rows):
+            at = 8 * i
+            if read(stage.values + at) == 0:
+                continue
+            cell = np.uint64(cells.terms[term, 1] + lanes.read_int32(cells.terms[term, 0] + 4 * (start + i)))
+            a, a_low = _cell_value(stage, tiling, cells.terms[term, 2], at)
+            for column in range(np.uint64(stage.count + 1)):
+                place = np.int64(column) * stage.pitch + at
+                if precise:
+                    high, low = multiply(a, a_low, read(stage.values + place), read(stage.low_parts + place))
+                    high, low = add(table[0, cell, column], table[1, cell, column], high, low)
+                else:
+                    high, low = renormalise(table[0, cell, column], a * read(stage.values + place) + table[1, cell, column])
+                table[0, cell, column], table[1, cell, column] = high, low
+            for other in range(max(term, 1 if cells.lead_cells else 0), len(cells.terms)):
+                other_cell = cells.terms[other, 1] + lanes.read_int32(cells.terms[other, 0] + 4 * (start + i))
+                b, b_low = _cell_value(stage, tiling, cells.terms[other, 2], at)
+                high, low = multiply(a, a_low, b, b_low)
+                _add_to(table, np.int64(cell), first_cell_column + other_cell, high, low)
+
+
+@kernel
+def sum_products(stage: Stage, tiling: Tiling, cells: Cells, bounds: Any, totals: Totals, precise: bool) -> None:
+    """Total each run of rows between consecutive `bounds`."""
+    for run in range(len(bounds) - 1):
+        shift, products = totals.shift[run], totals.products[run]
+        staging.clear_tallies(stage)
+        all_used, blocks, screen = 0, 0, precise
+        for start in range(bounds[run], bounds[run + 1], stage.block_rows):
+            rows = min(stage.block_rows, bounds[run + 1] - start)
+            used = staging.stage_block(stage, start, rows, shift, all_used == 0, screen, stage.weights != 0)
+            all_used, screen = all_used + used, used < rows
+            if not used:
+                continue
+            if precise:
+                _add_low_parts(stage, tiling, start, rows, staging.pad(rows), shift)
+                _precise_tiles(stage, tiling, staging.pad(rows))
+            else:
+                _fast_tiles(stage, tiling, start, staging.pad(rows))
+            if len(cells.terms):
+                _scatter(stage, tiling, cells, start, rows, precise)
+            blocks += 1
+            if blocks % BLOCKS_PER_FLUSH == 0:
+                _flush(stage, tiling, products, precise)
+        _flush(stage, tiling, products, precise)
+        totals.used[run] = all_used
+        for i in range(tiling.regressors):
+            for j in range(i):
+                products[0, i, j], products[1, i, j] = products[0, j, i], products[1, j, i]
+        for j in range(stage.count + 1):
+            at = stage.tallies + j * TALLY
+            totals.low[run, j] = lanes.least(load(at + staging.LOW))
+            totals.high[run, j] = lanes.most(load(at + staging.HIGH))
+            totals.probe[run, j] = lanes.total(load(at + staging.PROBE))
+
+
+@kernel
+def sort_rows(codes: Any, next_place: Any, order: Any) -> None:
+    """A counting sort: `next_place` holds where each code's run begins, and ends up holding where it ends."""
+    for row in range(len(codes)):
+        order[next_place[codes[row]]] = row
+        next_place[codes[row]] += 1

@@ -1,0 +1,209 @@
+"""Bring a few hundred rows, in any layout and type, into a cache-sized buffer of shifted float64 columns.
+
+Buffer column 0 holds each row's root weight, which is 0 for a row left out. Input column j is buffer column j + 1.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.block import KEY_STEP
+from betahat.core.kernels import lanes
+from betahat.core.kernels.lanes import BYTES, WIDTH, fma, load, read, splat, step, store, where_positive, write
+
+FLOAT64, FLOAT32, INT64, INT32 = range(4)
+ADDRESS, STRIDE, TYPE, COPY, AHEAD, NOW = range(6)
+ALONE, FOUR_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
+LOW, HIGH, SUM, PROBE = (BYTES * place for place in range(4))
+TALLY = 4 * BYTES
+ROW_MULTIPLE = 4 * WIDTH
+
+
+class Stage(NamedTuple):
+    """One thread's inputs and scratch space. Plain integers other than counts are addresses, with 0 for none."""
+
+    columns: Any  # a row per input, indexed by ADDRESS to NOW; rows past `count` are low parts of other inputs
+    count: int
+    weights: int
+    order: int  # int64 row numbers, if rows are not taken as they lie
+    first_position: int
+    left_out: Any  # one flag per row, set here
+    block_rows: int
+    pitch: int  # bytes between buffer columns
+    raw: int
+    values: int
+    low_parts: int
+    keys: int
+    key_steps: int
+    tallies: int  # per buffer column, lanes of LOW, HIGH, SUM and PROBE
+    pending: int  # the same for the current block, until it is known to be clean
+
+
+@step
+def _read_any(address: int, kind: int) -> float:
+    if kind == FLOAT64:
+        return read(address)
+    if kind == FLOAT32:
+        return np.float64(lanes.read_float32(address))
+    if kind == INT64:
+        return np.float64(lanes.read_int64(address))
+    return np.float64(lanes.read_int32(address))
+
+
+@step
+def row_number(stage: Stage, place: int) -> int:
+    return lanes.read_int64(stage.order + 8 * place) if stage.order else place
+
+
+@step
+def _gather(stage: Stage, start: int, rows: int, padded: int) -> None:
+    """Point each input's NOW at contiguous float64 values, copying only what is not so already."""
+    whole = rows == padded and not stage.order
+    for j in range(len(stage.columns)):
+        stride, kind, copy = stage.columns[j, STRIDE], stage.columns[j, TYPE], stage.columns[j, COPY]
+        source = stage.columns[j, ADDRESS] + start * stride
+        target = stage.raw + j * stage.pitch
+        stage.columns[j, NOW] = target
+        if not whole:
+            for i in range(rows):
+                write(target + 8 * i, _read_any(source + (row_number(stage, start + i) - start) * stride, kind))
+        elif copy == FOUR_FROM_HERE and kind == FLOAT64:
+            for i in range(0, rows, 4):
+                lanes.transpose_float64(source + i * stride, stride, target + 8 * i, stage.pitch)
+        elif copy == FOUR_FROM_HERE:
+            for i in range(0, rows, 4):
+                lanes.transpose_float32(source + i * stride, stride, target + 8 * i, stage.pitch)
+        elif copy == ALONE and kind == FLOAT64 and stride == 8:
+            stage.columns[j, NOW] = source
+        elif copy == ALONE and kind == FLOAT32 and stride == 4:
+            for i in range(0, rows, WIDTH):
+                store(target + 8 * i, lanes.load_float32(source + 4 * i))
+        elif copy == ALONE:
+            for i in range(rows):
+                write(target + 8 * i, _read_any(source + i * stride, kind))
+
+
+@step
+def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -> int:
+    """Fill in root weights and return how many rows are used. `screen` leaves out rows that are not finite."""
+    zero, one = splat(0.0), splat(1.0)
+    if stage.weights and (stage.order or rows < padded):
+        for i in range(rows):
+            write(stage.values + 8 * i, np.sqrt(read(stage.weights + 8 * row_number(stage, start + i))))
+    else:
+        for at in range(0, 8 * padded, BYTES):
+            store(stage.values + at, lanes.sqrt(load(stage.weights + 8 * start + at)) if stage.weights else one)
+    for i in range(rows, padded):
+        write(stage.values + 8 * i, 0.0)
+    for j in range(stage.count if screen else 0):
+        source = stage.columns[j, NOW]
+        for at in range(0, 8 * padded, BYTES):
+            store(stage.values + at, fma(load(source + at), zero, load(stage.values + at)))
+    used = zero
+    for at in range(0, 8 * padded, BYTES):
+        root = load(stage.values + at)
+        store(stage.values + at, where_positive(root, root, zero))
+        used = used + where_positive(root, one, zero)
+    return int(lanes.total(used))
+
+
+@step
+def _choose_shift(stage: Stage, padded: int, shift: Any) -> None:
+    """Per column, the mean of these rows, kept within their range so that a constant column goes to exact zeros."""
+    zero, infinity = splat(0.0), splat(np.inf)
+    for j in range(stage.count):
+        weight, weighted, low, high = zero, zero, infinity, -infinity
+        for at in range(0, 8 * padded, BYTES):
+            root, x = load(stage.values + at), load(stage.columns[j, NOW] + at)
+            weight, weighted = fma(root, root, weight), fma(root * root, where_positive(root, x, zero), weighted)
+            low = lanes.smaller(where_positive(root, x, infinity), low)
+            high = lanes.larger(where_positive(root, x, -infinity), high)
+        mean, least = lanes.total(weighted) / lanes.total(weight), lanes.least(low)
+        shift[j + 1] = min(mean, lanes.most(high)) if mean > least else least
+
+
+@step
+def _shift_columns(stage: Stage, start: int, padded: int, shift: Any, masked: bool, weigh: bool, screened: bool) -> bool:
+    """Write the buffer and add to the tallies. Unless `screened`, give up and return False on a value not finite."""
+    zero = splat(0.0)
+    first_key = splat(((stage.first_position + start) * KEY_STEP & 0xFFFFFFFF) / 2.0**32)
+    weight = probe = zero
+    for at in range(0, 8 * padded, BYTES):
+        root, key = load(stage.values + at), first_key + load(stage.key_steps + at)
+        key = (key - lanes.floor(key) - splat(0.5)) * root
+        store(stage.keys + at, key)
+        weight, probe = fma(root, root, weight), probe + key
+    store(stage.pending + SUM, weight)
+    store(stage.pending + PROBE, probe)
+    health = zero
+    for j in range(stage.count):
+        source, target = stage.columns[j, NOW], stage.values + (j + 1) * stage.pitch
+        centre = low = high = splat(shift[j + 1])
+        sum0 = sum1 = probe0 = probe1 = zero
+        for at in range(0, 8 * padded, 2 * BYTES):
+            x0, x1 = load(source + at), load(source + at + BYTES)
+            if masked or weigh:
+                root0, root1 = load(stage.values + at), load(stage.values + at + BYTES)
+                if masked:
+                    x0, x1 = where_positive(root0, x0, centre), where_positive(root1, x1, centre)
+            low, high = lanes.smaller(lanes.smaller(x0, x1), low), lanes.larger(lanes.larger(x0, x1), high)
+            x0, x1 = x0 - centre, x1 - centre
+            probe0, probe1 = fma(x0, load(stage.keys + at), probe0), fma(x1, load(stage.keys + at + BYTES), probe1)
+            if weigh:
+                x0, x1 = x0 * root0, x1 * root1
+                sum0, sum1 = fma(x0, root0, sum0), fma(x1, root1, sum1)
+            else:
+                sum0, sum1 = sum0 + x0, sum1 + x1
+            store(target + at, x0)
+            store(target + at + BYTES, x1)
+        pending = stage.pending + (j + 1) * TALLY
+        store(pending + LOW, low)
+        store(pending + HIGH, high)
+        store(pending + SUM, sum0 + sum1)
+        store(pending + PROBE, probe0 + probe1)
+        health = fma(sum0 + sum1, zero, health)
+    if not screened and lanes.total(health) != 0:
+        return False
+    for at in range(0, (stage.count + 1) * TALLY, TALLY):
+        kept, pending = stage.tallies + at, stage.pending + at
+        store(kept + LOW, lanes.smaller(load(kept + LOW), load(pending + LOW)))
+        store(kept + HIGH, lanes.larger(load(kept + HIGH), load(pending + HIGH)))
+        store(kept + SUM, load(kept + SUM) + load(pending + SUM))
+        store(kept + PROBE, load(kept + PROBE) + load(pending + PROBE))
+    return True
+
+
+@step
+def clear_tallies(stage: Stage) -> None:
+    for at in range(stage.tallies, stage.tallies + (stage.count + 1) * TALLY, TALLY):
+        store(at + LOW, splat(np.inf))
+        store(at + HIGH, splat(-np.inf))
+        store(at + SUM, splat(0.0))
+        store(at + PROBE, splat(0.0))
+
+
+@step
+def pad(rows: int) -> int:
+    return (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
+
+
+@step
+def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, screen: bool, weigh: bool) -> int:
+    """Stage `rows` rows and return how many are used.
+
+    `choose` picks the shift from these rows. Clean data needs no `screen`: a NaN in the sums brings it on.
+    """
+    padded = pad(rows)
+    _gather(stage, start, rows, padded)
+    screen = screen or choose or rows < padded
+    while True:
+        # Without weights, the roots are still all 1 from the block before, or the caller would ask for a screen.
+        used = _set_roots(stage, start, rows, padded, screen) if screen or stage.weights else rows
+        if choose and used:
+            _choose_shift(stage, padded, shift)
+        if not used or _shift_columns(stage, start, padded, shift, screen or used < rows, weigh, screen):
+            break
+        screen = True
+    for i in range(rows if used < rows else 0):
+        stage.left_out[row_number(stage, start + i)] = read(stage.values + 8 * i) == 0
+    return used

@@ -1,0 +1,144 @@
+"""From a block of rows to its moments: by NumPy for small inputs, which so never wait for Numba, or by the kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from betahat.core.block import Array, Block, Layout, position_keys
+from betahat.core.double import Double, Number, rearranged, rounded, row_products, sqrt, zeros
+from betahat.core.moments import Moments
+
+_RUN = 256  # rows that BLAS sums at a time; its error grows with this
+_MOST_EXPANDED_CELLS = 2_000_000
+_MOST_GROUPS_IN_NUMPY = 2000
+
+
+def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array | None]:
+    """The moments of a block, and a flag per row left out if any was."""
+    layout = block.layout
+    expanded = layout.coded and block.rows * (layout.lead_cells + layout.width) > _MOST_EXPANDED_CELLS
+    if not (block.bulk or expanded):
+        return _in_numpy(block, precise)
+    from betahat.core.kernels import launch
+
+    totals, table, left_out = launch.sum_products(block, precise)
+    moments = _from_totals(layout, totals, precise).groups(0)
+    return _with_cells(moments, Double(*table)) if layout.coded else moments, (
+        left_out if totals.used[0] < block.rows else None
+    )
+
+
+def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments]:
+    """The codes that occur, and the moments of each one's rows. The block has no coded terms."""
+    counts = np.bincount(codes)
+    present = np.flatnonzero(counts)
+    bounds = np.concatenate(([0], counts[present].cumsum()))
+    if block.bulk or len(present) > _MOST_GROUPS_IN_NUMPY:
+        from betahat.core.kernels import launch
+
+        order = launch.rows_by_code(codes, counts.cumsum() - counts)
+        return present, _from_totals(block.layout, launch.sum_products(block, precise, order, bounds)[0], precise)
+    runs = np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
+    each = [_in_numpy(block.take(rows), precise)[0] for rows in runs]
+    stacked = {
+        name: rearranged(lambda *parts: np.stack(parts), *(getattr(moments, name) for moments in each))
+        for name in ("products", "squares", "shift", "spread", "low", "high", "probe")
+    }
+    return present, replace(each[0], **stacked)
+
+
+def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Moments:
+    sums, shift, low, high, probe, _ = totals
+    both = Double(sums[:, 0], sums[:, 1])
+    moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe, precise)
+    moments.spread = moments.diagonal()
+    return moments
+
+
+def _with_cells(moments: Moments, table: Double) -> Moments:
+    """Join the kernel's table of coded terms (columns: constant, inputs, cells) to the uncoded moments."""
+    layout = moments.layout
+    dense, first_cell = 1 + layout.dense, 1 + layout.inputs
+    table = table[:, np.r_[:dense, first_cell : layout.width, dense:first_cell]]
+    products = zeros((layout.regressors, layout.width), table)
+    products[:dense, layout.uncoded] = moments.products
+    products[dense:] = table[layout.lead_cells :]
+    products[:dense, dense : layout.regressors] = products[dense:, :dense].mT
+    cells = slice(dense, layout.regressors)
+    products[cells, cells] = rearranged(lambda upper: upper + np.triu(upper, 1).T, products[cells, cells])
+    shift, spread = np.zeros((2, layout.width))
+    shift[layout.uncoded], spread[layout.uncoded] = moments.shift, moments.spread
+    lead = table[: layout.lead_cells] if layout.has_lead else None
+    return replace(moments, products=products, lead=lead, shift=shift, spread=spread)
+
+
+def with_low_parts(block: Block, stacked: Array) -> Double:
+    """`block.stacked()` in double-double."""
+    values = Double(stacked)
+    for index, low in block.low_parts.items():
+        values.low[1 + index] = low
+    return values
+
+
+def expanded_cells(block: Block, values: Number) -> Number:
+    """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
+    cells, first, rows = zeros((sum(term.cells for term in block.layout.coded), block.rows), values), 0, np.arange(block.rows)
+    for term, codes in zip(block.layout.coded, block.codes, strict=True):
+        cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
+        first += term.cells
+    return cells
+
+
+def _in_numpy(block: Block, precise: bool) -> tuple[Moments, Array | None]:
+    layout, keys = block.layout, position_keys(block.start, block.rows)
+    values, left_out = block.stacked(), None
+    low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+    if not (high - low).sum() < np.inf or not (block.weights is None or block.weights.min(initial=1.0) > 0):
+        left_out = block.left_out(values)
+        used = np.flatnonzero(~left_out)
+        block, values, keys = block.take(used), values.take(used, axis=1), keys[used]
+        low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+    weights = block.weights
+    mean = values.sum(axis=1) if weights is None else np.einsum("ij,j->i", values, weights)
+    shift = np.fmin(np.fmax(mean / mean[0], low), high) if block.rows else mean
+    shift[0] = 0.0
+
+    columns = with_low_parts(block, values) if precise else values
+    cells = expanded_cells(block, columns) if layout.coded else None
+    columns = columns - shift[:, None]
+    probe = np.einsum("ij,j->i", rounded(columns), keys if weights is None else keys * np.sqrt(weights))
+    lead_cells, dense = layout.lead_cells, 1 + layout.dense
+    if cells is not None:
+        parts = cells[:lead_cells], columns[:dense], cells[lead_cells:], columns[dense:]
+        columns = rearranged(lambda *rows: np.concatenate(rows), *parts)
+        shift = np.insert(shift, dense, np.zeros(layout.regressors - dense))
+    if weights is not None:
+        columns = columns * sqrt(Double(weights) if precise else weights)
+    products, squares = _sums(columns, lead_cells, layout.responses)
+    lead = products[:lead_cells] if lead_cells else None
+    moments = Moments(layout, products[lead_cells:], squares, lead, shift, shift, low, high, probe, precise)
+    moments.spread = moments.diagonal()
+    return moments, left_out
+
+
+def _sums(columns: Number, lead_cells: int, responses: int) -> tuple[Number, Number]:
+    """Every regressor's products with the columns after the lead's, and the responses' squares."""
+    count, rows = columns.shape
+    first = count - responses
+    if responses > 1:
+        return _short_sums(columns[:first], columns[lead_cells:]), (columns[first:] * columns[first:]).sum(axis=1)
+    whole = _short_sums(columns, columns[lead_cells:] if lead_cells else columns)
+    return whole[:first], whole[-1, count - lead_cells - responses :]
+
+
+def _short_sums(left: Number, right: Number) -> Number:
+    """`left @ right.T`, in runs short enough that no rounding error piles up."""
+    rows = left.shape[1]
+    if isinstance(left, Double) or rows <= _RUN:
+        return row_products(left, right)
+    if rows > 64 * _RUN or rows * len(left) * len(right) > 2**27:
+        half = -(-rows // (2 * _RUN)) * _RUN
+        return _short_sums(left[:, :half], right[:, :half]) + _short_sums(left[:, half:], right[:, half:])
+    whole = rows - rows % _RUN
+    a, b = (side[:, :whole].reshape(len(side), -1, _RUN).swapaxes(0, 1) for side in (left, right))
+    return (a @ b.mT).sum(axis=0) + left[:, whole:] @ right[:, whole:].T

@@ -1,0 +1,36 @@
+"""The errors that input can cause, and the wording that they share."""
+
+from collections.abc import Iterable
+
+
+class BetahatError(ValueError):
+    """Base of every error that input causes. The message names the cause and the way out."""
+
+
+class FormulaError(BetahatError):
+    """A formula that the grammar refuses. The message points at the place."""
+
+
+class DataChangedError(BetahatError):
+    """The data differs from what the model was fitted on."""
+
+    def __init__(self, message: str = "The data has changed since the fit. Fit the model again.") -> None:
+        super().__init__(message)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Join items with commas, abridged past `most`."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `choices`, or else lists them."""
+    from difflib import get_close_matches
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"The choices are {listing(map(repr, by_lower_case.values()), 12) or 'none'}."

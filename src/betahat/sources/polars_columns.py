@@ -1,0 +1,82 @@
+"""Polars series as columns, and the one place that imports Polars."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from betahat.columns import Column, Kind, Labels, days, labels_of_codes, labels_of_days, labels_of_numbers
+from betahat.errors import BetahatError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_inherited = False
+
+
+def _note_fork() -> None:
+    global _inherited
+    _inherited = "polars" in sys.modules
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def polars() -> Any:
+    """The Polars module, for work that uses its threads. A forked child has lost those, and would hang."""
+    if _inherited:
+        raise BetahatError(
+            "Polars cannot read files or frames in a process forked from one that had loaded it. "
+            "Start workers with multiprocessing.get_context('spawn'), or pass arrays, a dict or a pandas frame."
+        )
+    import polars
+
+    return polars
+
+
+def kind_of(name: str, dtype: pl.DataType) -> Kind:
+    pl = polars()
+    if dtype == pl.Float32:
+        return "float32"
+    if dtype.is_numeric() or dtype in (pl.Duration, pl.Null):
+        return "number"
+    if dtype in (pl.Date, pl.Datetime):
+        return "date"
+    if dtype == pl.Boolean:
+        return "boolean"
+    if dtype == pl.Enum:
+        return "category"
+    if dtype in (pl.String, pl.Categorical):
+        return "text"
+    raise BetahatError(f"Column {name!r} holds {dtype}, which is not a number, a date or a category.")
+
+
+def column_of(series: pl.Series, as_labels: bool = False) -> Column:
+    """Without a copy, where the series is one piece of numbers with no nulls."""
+    pl = polars()
+    kind = kind_of(series.name, series.dtype)
+    if kind == "boolean":
+        return Labels(_codes(series), np.array([False, True]))
+    if kind == "category":
+        return labels_of_codes(_codes(series), series.dtype.categories.to_list(), declared=True)  # type: ignore[attr-defined]
+    if kind == "text" or (as_labels and series.dtype.is_integer() and series.null_count()):
+        text = series.cast(pl.String)
+        distinct = series.unique().drop_nulls()
+        return labels_of_codes(_codes(text.cast(pl.Enum(distinct.cast(pl.String)))), distinct.to_list())
+    if series.dtype.is_temporal():
+        values = days(series.to_numpy())
+    elif series.dtype in (pl.Decimal, pl.Int128, pl.Null) or (series.dtype.is_integer() and series.null_count()):
+        values = series.cast(pl.Float64).to_numpy()
+    else:
+        values = series.to_numpy()
+    if as_labels:
+        return labels_of_days(values) if kind == "date" else labels_of_numbers(values)
+    return values
+
+
+def _codes(series: pl.Series) -> np.ndarray:
+    return series.to_physical().cast(polars().Int32).fill_null(-1).to_numpy()
