@@ -64,9 +64,7 @@ def column_of(series: pl.Series, as_labels: bool = False) -> Column:
     if kind == "category":
         return labels_of_codes(_codes(series), series.dtype.categories.to_list(), declared=True)  # type: ignore[attr-defined]
     if kind == "text" or (as_labels and series.dtype.is_integer() and series.null_count()):
-        text = series.cast(pl.String)
-        distinct = series.unique().drop_nulls()
-        return labels_of_codes(_codes(text.cast(pl.Enum(distinct.cast(pl.String)))), distinct.to_list())
+        return labels_of_codes(*text_codes(series))
     if series.dtype.is_temporal():
         values = days(series.to_numpy())
     elif series.dtype in (pl.Decimal, pl.Int128, pl.Null) or (series.dtype.is_integer() and series.null_count()):
@@ -76,6 +74,13 @@ def column_of(series: pl.Series, as_labels: bool = False) -> Column:
     if as_labels:
         return labels_of_days(values) if kind == "date" else labels_of_numbers(values)
     return values
+
+
+def text_codes(series: pl.Series) -> tuple[np.ndarray, list[Any]]:
+    """Codes (-1 for null) into the distinct values of a series of text or integers."""
+    pl = polars()
+    distinct = series.unique().drop_nulls()
+    return _codes(series.cast(pl.String).cast(pl.Enum(distinct.cast(pl.String)))), distinct.to_list()
 
 
 def _codes(series: pl.Series) -> np.ndarray:

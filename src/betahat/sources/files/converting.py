@@ -1,0 +1,147 @@
+"""Text cells as a column, under a known spelling. Whatever does not fit it is an error."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import partial
+from math import nan
+
+import numpy as np
+
+from betahat.columns import Column, Labels, labels_of_codes, level_text
+from betahat.core.block import Array
+from betahat.sources.files.cells import BadRow, Cells
+from betahat.sources.files.dates import ORDERS, formatted_date, written_date
+from betahat.sources.files.numbers import means_missing, numeral
+from betahat.sources.files.options import option
+from betahat.sources.files.spelling import TRUTHS, Spelling
+from betahat.sources.levels import as_category
+
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_NEVER_A_LEVEL = ("", "#N/A")
+
+
+class Ambiguous(BadRow):
+    """A value with two readings, which other rows may settle."""
+
+
+class _Misfit(Exception):
+    def __init__(self, why: str, ambiguous: bool = False) -> None:
+        self.why, self.ambiguous = why, ambiguous
+
+
+def convert(name: str, cells: Cells, spelling: Spelling) -> Column:
+    if spelling.kind == "text":
+        return _labels(name, cells)
+    if cells.parsed is not None and not cells.texts:
+        return cells.parsed
+    digits = "".join(cells.texts)
+    if spelling.kind == "number" and spelling.unit != "%" and digits.isascii() and digits.isdigit():
+        meanings = np.array([*(float(text or nan) for text in cells.texts), nan])
+    else:
+        meanings = _meanings(name, cells, partial(_READERS[spelling.kind], name, spelling))
+    values = meanings[cells.codes]
+    if spelling.kind == "boolean":
+        return Labels(np.nan_to_num(values, nan=-1).astype(np.int32), np.array([False, True]))
+    return values if cells.parsed is None else np.where(cells.codes < 0, cells.parsed, values)
+
+
+def _meanings(name: str, cells: Cells, read: Callable[[str], float]) -> Array:
+    """The value of each text, then NaN for the code -1."""
+    meanings = np.full(len(cells.texts) + 1, nan)
+    misfits: dict[int, _Misfit] = {}
+    for code, text in enumerate(cells.texts):
+        try:
+            meanings[code] = nan if means_missing(text) else read(text)
+        except _Misfit as misfit:
+            misfits[code] = misfit.with_traceback(None)
+    if misfits:
+        raise _first_fault(name, cells, misfits)
+    return meanings
+
+
+def _first_fault(name: str, cells: Cells, misfits: dict[int, _Misfit]) -> BadRow:
+    index = int(np.argmax(np.isin(cells.codes, list(misfits))))
+    code = int(cells.codes[index])
+    fault = Ambiguous if misfits[code].ambiguous else BadRow
+    return fault(index, f"In {{row}}, column {name!r} holds {cells.texts[code][:60]!r}, {misfits[code].why}.")
+
+
+def _stray(name: str, expected: str) -> _Misfit:
+    return _Misfit(
+        f"which is not {expected}. Correct it or leave it empty; if the column is a category, {as_category(name)}"
+    )
+
+
+def _number(name: str, spelling: Spelling, text: str) -> float:
+    found = numeral(text)
+    if found is None:
+        raise _stray(name, "a number")
+    point, comma, unit = found
+    if unit != spelling.unit and ("%" in (unit, spelling.unit) or (unit and spelling.unit)) and point != 0:
+        others = f"are in {spelling.unit}" if spelling.unit else "are plain numbers"
+        raise _Misfit(f"but its other values {others}. Put them all in one unit")
+    if spelling.mark is None and point != comma:
+        both = f"which may mean {level_text(point)} or {level_text(comma)}" if None not in found else "in doubt"
+        raise _Misfit(f"{both}. Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}", True)
+    value = found.value(spelling.mark or ".")
+    if value is None:
+        other = "," if spelling.mark == "." else "."
+        raise _Misfit(
+            f"which is not a number with the decimal mark {spelling.mark!r}. Correct it; "
+            f"if the decimal mark is {other!r} throughout, use {option('decimal', other)}"
+        )
+    return value
+
+
+def _date(name: str, spelling: Spelling, text: str) -> float:
+    if spelling.date_format and (value := formatted_date(text, spelling.date_format)) is not None:
+        return value
+    found = written_date(text)
+    readings = {found.days[ORDERS.index(order)] for order in spelling.orders} if found else {None}
+    if len(readings) == 1 and (value := next(iter(readings))) is not None:
+        return value
+    if spelling.date_format:
+        raise _stray(name, f"a date in the format {spelling.date_format}")
+    if found is None:
+        raise _stray(name, "a date")
+    if len(readings) == 1:
+        raise _Misfit(f"but its other dates have the {spelling.orders[0]}. Write them all one way")
+    day_first, month_first = _formats(text)
+    raise _Misfit(
+        f"and the column does not settle which part is the day. For day first use {option('date_format', day_first)}; "
+        f"for month first, {option('date_format', month_first)}",
+        True,
+    )
+
+
+def _formats(text: str) -> tuple[str, str]:
+    """The `strptime` formats of a date like 03/04/2024 10:30, with its day first and with its month first."""
+    gap, year, time = re.search(r"\d+(\D+)\d+\D+(\d+)(.*)", text).groups()  # type: ignore[union-attr]
+    time = re.sub(r"(?i)[ap]m", "%p", re.sub(r"\d+:\d+", "%H:%M", re.sub(r"\d+:\d+:\d+", "%H:%M:%S", time)))
+    rest = gap + ("%Y" if len(year) == 4 else "%y") + (time.replace("%H", "%I") if "%p" in time else time)
+    return f"%d{gap}%m{rest}", f"%m{gap}%d{rest}"
+
+
+def _truth(name: str, spelling: Spelling, text: str) -> float:
+    value = TRUTHS.get(text.lower(), {"0": 0, "1": 1}.get(text))
+    if value is None:
+        raise _stray(name, "yes or no" if spelling.answers else "true or false")
+    return value
+
+
+_READERS = {"number": _number, "date": _date, "boolean": _truth}
+
+
+def _labels(name: str, cells: Cells) -> Labels:
+    if _UNDECODED.search("".join(cells.texts)):
+        misfit = _Misfit(f"which is not UTF-8. Name the encoding, such as {option('encoding', 'cp1252')}")
+        raise _first_fault(
+            name, cells, {code: misfit for code, text in enumerate(cells.texts) if _UNDECODED.search(text)}
+        )
+    present = np.array([text not in _NEVER_A_LEVEL for text in cells.texts], bool)
+    if not present.any():
+        return Labels(np.full(len(cells.codes), -1, np.int32), np.empty(0, object))
+    codes = np.append(np.where(present, present.cumsum() - 1, -1), -1)[cells.codes]
+    return labels_of_codes(codes, [str(text) for text in cells.texts if text not in _NEVER_A_LEVEL])

@@ -1,0 +1,135 @@
+"""CSV files and their kin. Large regular blocks go through Polars, and all else through `csv`."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import pairwise
+
+from betahat.columns import row_name
+from betahat.core.threads import ordered_map, thread_count
+from betahat.errors import BetahatError
+from betahat.sources.files import bulk
+from betahat.sources.files.cells import LAST_ROWS, BadRow, Batch, Table, batch_of
+from betahat.sources.files.decoding import UTF8, Piece, compression_of, encoding_of, utf8_pieces
+from betahat.sources.files.layout import find_layout, is_note, usual_width
+from betahat.sources.files.locating import File
+from betahat.sources.files.options import Options, option
+from betahat.sources.files.records import Block, blocks_of, record_end, rows_of, sampled_rows, separator_of, text_of
+from betahat.sources.files.spelling import Spelling
+
+HEAD_BYTES = 2**16
+BLOCK_BYTES = 2**23
+_BYTES_IN_FLIGHT = 2**27
+_HEAD_LINES = 30
+_LONGEST_HEAD = 2**25
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t -/:-@|^~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
+_BYTE_ORDER_MARK = "\ufeff".encode()
+
+
+class DelimitedFile(Table):
+    def __init__(self, file: File, options: Options) -> None:
+        self.label, self.size, self._file = file.label, file.size, file
+        self._encoding = encoding_of(file, options.encoding)
+        head, self._complete = self._read_head(_HEAD_LINES + (options.skip or 0))
+        lines = head.removeprefix(_BYTE_ORDER_MARK).splitlines(keepends=True)
+        declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+        skipped = max(options.skip or 0, bool(declared))
+        text = text_of(b"".join(lines[skipped:]))
+        self._separator = options.sep or (declared[1].decode() if declared else separator_of(text))
+        self.presumes_point = self._separator == ","
+        line_ends: list[int] = []
+        try:
+            rows = rows_of(text, self._separator, line_ends)
+        except BadRow as fault:
+            raise fault.located(f"line {skipped + (line_ends or [0])[-1] + 1:,} of {self.label}") from None
+        self._layout = find_layout(self.label, rows, header_is_first=options.skip is not None)
+        self.columns = self._layout.columns
+        try:
+            self.head = self._layout.body(rows[self._layout.header_index + 1 :], ends=self._complete)
+        except BadRow as fault:
+            raise fault.located(f"{row_name(fault.index)} of {self.label}") from None
+        self._width = max(usual_width(self.head), self.columns[-1][1] + 1)
+        self._multiline = len(rows) < len(lines) - skipped
+        self._body_start = len(head) - sum(map(len, lines[skipped + line_ends[self._layout.header_index] :]))
+        self._range: tuple[int, int] | None = None
+
+    def _read_head(self, lines: int) -> tuple[bytes, bool]:
+        """The first whole records, and whether they are all."""
+        head, complete = b"", True
+        for piece in utf8_pieces(self._file, self._encoding, HEAD_BYTES):
+            if head and (max(head.count(b"\n"), head.count(b"\r")) > lines or len(head) > _LONGEST_HEAD):
+                complete = False
+                break
+            head += piece.data
+        if b"\0" in head:
+            raise BetahatError(
+                f"{self.label} holds zero bytes, so it is damaged or is not text, a workbook, Parquet or Arrow. "
+                f"If it is text, name its encoding: {option('encoding', 'utf-16')}."
+            )
+        self._newline = b"\r" if head.count(b"\r") > 2 * head.count(b"\n") + 1 else b"\n"
+        return head if complete else head[: record_end(head, self._newline, len(head))], complete
+
+    def description(self) -> str:
+        return f"{self.label}, separated by {self._separator!r}, in {self._encoding}"
+
+    def batches(self, wanted: Mapping[int, Spelling | None]) -> Iterator[Batch]:
+        if self._complete:
+            return iter([batch_of(self.head, list(wanted), ends=True)])
+        size = min(BLOCK_BYTES, _BYTES_IN_FLIGHT // thread_count())
+        blocks = blocks_of(self._body_pieces(size), self._newline, bulk.numbered_header(self._width, self._separator))
+        return (ordered_map if self.size > size else map)(partial(self._parse, wanted), blocks)
+
+    def _body_pieces(self, size: int) -> Iterator[Piece]:
+        unwanted = 0 if self._range else self._body_start
+        for data, position in utf8_pieces(self._file, self._encoding, size, *self._range or ()):
+            yield Piece(data[unwanted:], position)
+            unwanted = max(0, unwanted - len(data))
+
+    def _parse(self, wanted: Mapping[int, Spelling | None], block: Block) -> Batch:
+        start, stop = self._range or (0, self.size)
+        done, ends = (block.position - start) / (stop - start), block.last and stop == self.size
+        data = block.data.replace(b"\r", b"\n") if self._newline == b"\r" else block.data
+        if ends:
+            data = data.rstrip(b"\r\n") + b"\n"
+        regular = self._width <= self._layout.width or self._ends_in_separators(data)
+        parsed = bulk.parse(data, self._separator, self._width, wanted) if regular and self._separator != " " else None
+        last_rows = sampled_rows(_last_lines(data), self._separator) if ends else []
+        if parsed is None or any(map(is_note, last_rows[-1:])):
+            rows = self._layout.body(rows_of(text_of(data), self._separator)[1:], ends)
+            return batch_of(rows, list(wanted), ends)._replace(done=done)
+        return Batch(*parsed, done, last_rows)
+
+    def _ends_in_separators(self, data: bytes) -> bool:
+        """Whether the fields beyond the header's are empty in every line but the numbered first."""
+        padding = self._separator.encode() * (self._width - self._layout.width)
+        return data.count(padding + b"\n") + data.count(padding + b"\r\n") == data.count(b"\n") - 1
+
+    def split(self, parts: int) -> Sequence[Table]:
+        """By byte range, where a line end surely ends a record and offsets on disk are those of the text."""
+        if self._complete or self._multiline or self._encoding != UTF8 or compression_of(self._file):
+            return [self]
+        start, stop = self._range or (self._body_start, self.size)
+        parts = min(parts, (stop - start) // HEAD_BYTES)
+        cuts = {self._record_start(start + (stop - start) * part // parts) for part in range(1, parts)}
+        tables = []
+        for bounds in pairwise([start, *sorted(cut for cut in cuts if cut is not None and start < cut < stop), stop]):
+            tables.append(copy.copy(self))
+            tables[-1]._range, tables[-1].whole = bounds, False
+        return tables
+
+    def _record_start(self, near: int) -> int | None:
+        """A line start soon after `near`, if the lines that follow it are sound records."""
+        window = next(utf8_pieces(self._file, UTF8, HEAD_BYTES, near)).data
+        first, last = window.find(self._newline) + 1, window.rfind(self._newline) + 1
+        try:
+            sound = self._layout.body(rows_of(text_of(window[first:last]), self._separator), ends=False)
+        except BadRow:
+            return None
+        return near + first if sound else None
+
+
+def _last_lines(data: bytes) -> str:
+    return text_of(b"\n".join(data[-HEAD_BYTES:].split(b"\n")[1:][-LAST_ROWS:]))

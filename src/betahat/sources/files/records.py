@@ -1,0 +1,106 @@
+"""Delimited text as records: cutting it between them, and splitting them into fields."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from betahat.sources.files.cells import BadRow, Row, is_blank
+from betahat.sources.files.decoding import Piece
+from betahat.sources.files.layout import SAMPLED_ROWS, usual_width
+from betahat.sources.files.numbers import numeral
+
+_SEPARATORS = "\t;|,"  # of two that fit equally, the one less often found inside values
+_HELD_BACK = 4096  # so that the last block holds the notes or totals at the end together with the rows before them
+_LONGEST_QUOTATION = 2**18
+
+
+class Block(NamedTuple):
+    """Whole records."""
+
+    data: bytes
+    position: int  # in the file on disk
+    last: bool
+
+
+def blocks_of(pieces: Iterable[Piece], newline: bytes, prefix: bytes = b"") -> Iterator[Block]:
+    """Each block starts with `prefix`."""
+    pieces = iter(pieces)
+    carried: list[bytes] = []
+    data, position = next(pieces, Piece(b"", 0))
+    for following in pieces:
+        cut = record_end(data, newline, len(data) - _HELD_BACK, sum(part.count(b'"') for part in carried))
+        if cut:
+            yield Block(b"".join((prefix, *carried, memoryview(data)[:cut])), position, False)
+            carried = []
+        carried.append(data[cut:])
+        data, position = following
+    yield Block(b"".join((prefix, *carried, data)), position, True)
+
+
+def record_end(data: bytes, newline: bytes, limit: int, earlier_quotes: int = 0) -> int:
+    """The end of the last line before `limit` that is outside quotes, or 0."""
+    line_end = end = data.rfind(newline, 0, max(limit, 0)) + 1
+    quotes = earlier_quotes + (data.count(b'"', 0, end) if b'"' in data else 0)
+    while quotes % 2 and end and line_end - end < _LONGEST_QUOTATION:
+        previous = data.rfind(newline, 0, end - 1) + 1
+        quotes, end = quotes - data.count(b'"', previous, end), previous
+    return end if end and quotes % 2 == 0 else line_end  # an inch mark leaves the count odd for good
+
+
+def text_of(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def rows_of(text: str, separator: str, line_ends: list[int] | None = None) -> list[Row]:
+    """`line_ends` receives the number of lines up to the end of each row."""
+    if '" ' in text and separator != " ":  # the strict reader allows no space after a closing quote
+        text = re.sub(rf'" +(?=[{re.escape(separator)}\r\n]|\Z)', '"', text)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=True)
+    rows: list[Row] = []
+    try:
+        for row in reader:
+            rows.append(row)
+            if line_ends is not None:
+                line_ends.append(reader.line_num)
+    except csv.Error as error:
+        raise BadRow(
+            sum(not is_blank(row) for row in rows),
+            f"Cannot split {{row}} into fields ({error}): a quotation mark is unmatched, or the file is cut off. "
+            "Close the quotes, and double any quotation mark inside them.",
+        ) from None
+    return rows
+
+
+def sampled_rows(text: str, separator: str) -> list[Row]:
+    """The first rows, however badly quoted."""
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        return list(islice((row for row in reader if not is_blank(row)), SAMPLED_ROWS))
+    except csv.Error:
+        return []
+
+
+def separator_of(text: str) -> str:
+    """The one that makes the most rows equally wide. `csv.Sniffer` is misled by titles and decimal commas."""
+    scores = {separator: _fit(sampled_rows(text, separator)) for separator in _SEPARATORS if separator in text}
+    best = max(scores, key=scores.__getitem__, default=",")
+    return best if scores.get(best, 0) > 0 else ","
+
+
+def _fit(rows: Sequence[Row]) -> float:
+    width = usual_width([row for row in rows if len(row) > 1])
+    table = [row for row in rows if len(row) == width]
+    if not table:
+        return 0
+    # The share of rows from the header on, so that many lines of notes above a short table do not count against it.
+    share = len(table) / (len(rows) - rows.index(table[0]))
+    named = not any(numeral(cell.strip()) for cell in table[0][:50])
+    quoted = any('"' in cell for row in table[:5] for cell in row)
+    if share < 0.5 or (len(table) == 1 and len(rows) > 2):
+        return 0
+    return len(table) + named - quoted / 2

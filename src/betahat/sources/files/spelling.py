@@ -1,0 +1,143 @@
+"""Whether a column of text cells is numbers, dates, booleans or a category, and how they are written."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from betahat.columns import Kind
+from betahat.sources.files.cells import Cells
+from betahat.sources.files.dates import ORDERS, best_orders, formatted_date, written_date
+from betahat.sources.files.numbers import Numeral, mark_by_rounding, marks_shown, means_missing, numeral
+
+TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1}
+_PLAIN = re.compile(r"[-+0-9eE]*(?:([.,])[-+0-9eE]*)?")
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(:\d\d(?:\.\d{1,6})?)?(Z?))?")
+_SHORTEST_CODE = 5
+
+
+class Spelling(NamedTuple):
+    """How one column is written."""
+
+    kind: Kind
+    mark: str | None = None  # the decimal mark, once known
+    unit: str = ""  # the currency or percent sign
+    orders: tuple[str, ...] = ORDERS  # of day, month and year, that are still possible
+    date_format: str | None = None
+    answers: tuple[str, str] | None = None  # no and yes as the file has them; they name its levels
+    # What the first rows suggest to a fast parser, which leaves any other spelling to the careful one.
+    plain: bool = False
+    missing: str | None = None
+    iso_format: str | None = None
+
+
+TEXT = Spelling("text")
+
+
+class Conventions(NamedTuple):
+    """What is known of a column from outside it."""
+
+    decimal: str | None = None
+    date_format: str | None = None
+    presumes_point: bool = True
+    marks_elsewhere: Callable[[], set[str]] = set  # the decimal marks that the table's columns show
+
+
+def spelling_of(cells: Cells, conventions: Conventions) -> Spelling | None:
+    """The kind that most cells have, or None if all are missing."""
+    counts = _present(cells)
+    if not counts:
+        return None
+    if all(text.lower() in TRUTHS for text in counts):
+        return _boolean_spelling(counts)
+    if conventions.date_format and all(formatted_date(text, conventions.date_format) is not None for text in counts):
+        return date_spelling(counts, conventions)
+    if _are_padded_codes(counts):
+        return TEXT
+    if _mostly(counts, numeral):
+        return number_spelling(cells.texts, conventions)
+    if conventions.date_format and _mostly(counts, lambda text: formatted_date(text, conventions.date_format or "")):
+        return date_spelling(counts, conventions)
+    dates = {text: written_date(text) for text in counts}
+    if all(dates.values()) or _mostly(counts, lambda text: (date := dates[text]) and date.shows_day):
+        return date_spelling(counts, conventions)
+    return TEXT
+
+
+def _present(cells: Cells) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for text, count in zip(cells.texts, cells.counts(), strict=True):
+        if not means_missing(text):
+            counts[text] += count
+    return counts
+
+
+def _mostly(counts: Counter[str], holds: Callable[[str], object]) -> bool:
+    return 2 * sum(count for text, count in counts.items() if holds(text)) >= counts.total()
+
+
+def _are_padded_codes(texts: Iterable[str]) -> bool:
+    """Like postal codes: digits of one length, some with a leading zero."""
+    texts = list(texts)
+    width = len(texts[0])
+    alike = width >= _SHORTEST_CODE and all(len(text) == width and text.isdigit() for text in texts)
+    return alike and any(text[0] == "0" for text in texts)
+
+
+def _boolean_spelling(texts: Iterable[str]) -> Spelling:
+    words = {text.lower(): text for text in reversed(list(texts))}
+    if "true" in words or "false" in words:
+        return Spelling("boolean")
+    return Spelling("boolean", answers=(words.get("no", "no"), words.get("yes", "yes")))
+
+
+def date_spelling(texts: Iterable[str], conventions: Conventions) -> Spelling:
+    texts = list(texts)
+    if conventions.date_format:
+        return Spelling("date", date_format=conventions.date_format)
+    iso_format = None
+    if iso := next(filter(None, map(_ISO.fullmatch, texts)), None):
+        iso_format = "%Y-%m-%d" + (f"{iso[1]}%H:%M{':%S%.f' if iso[2] else ''}{iso[3]}" if iso[1] else "")
+    return Spelling("date", orders=best_orders(filter(None, map(written_date, texts))), iso_format=iso_format)
+
+
+def number_spelling(texts: Sequence[str], conventions: Conventions) -> Spelling:
+    numerals = {text: found for text in texts if (found := numeral(text))}
+    mark = conventions.decimal or _decimal_mark(numerals, conventions)
+    units = Counter(found.unit for found in numerals.values())
+    if units["%"] < units[""]:  # one percentage among plain numbers is the odd one out
+        del units["%"]
+    del units[""]
+    unit = max(units, key=units.__getitem__, default="")
+    plain = all((parts := _PLAIN.fullmatch(text)) and parts[1] in (None, mark) for text in numerals)
+    missing = next((text for text in texts if text and means_missing(text)), None)
+    return Spelling("number", mark, unit, plain=plain, missing=missing)
+
+
+def _decimal_mark(numerals: dict[str, Numeral], conventions: Conventions) -> str | None:
+    if shown := Counter(marks_shown(numerals.values())):
+        return "." if shown["."] >= shown[","] else ","
+    doubtful = {text: found for text, found in numerals.items() if found.with_point != found.with_comma}
+    if conventions.presumes_point and not doubtful:
+        return "."
+    elsewhere = conventions.marks_elsewhere()
+    hints = (elsewhere if len(elsewhere) == 1 else set()) | ({mark_by_rounding(numerals)} - {None})
+    if not conventions.presumes_point:
+        return hints.pop() if len(hints) == 1 else None
+    if elsewhere == {"."}:
+        return "."
+    if any("." in text for text in doubtful):
+        money = any(found.unit not in ("", "%") for found in doubtful.values())
+        return None if money or "," in hints else "."
+    return "." if "," not in hints else "," if len(hints) == 1 else None
+
+
+def marks_of(cells: Cells) -> set[str]:
+    """The decimal marks that a column of numbers shows."""
+    counts = _present(cells)
+    numerals = {text: found for text in counts if (found := numeral(text))}
+    if len(numerals) < len(counts):
+        return set()
+    return set(marks_shown(numerals.values())) or set(filter(None, [mark_by_rounding(numerals)]))

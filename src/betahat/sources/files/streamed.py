@@ -1,0 +1,144 @@
+"""What the sources that stream their rows share: sizing of chunks, progress, change detection and splitting."""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Self
+
+from betahat.columns import Chunk, Request, take
+from betahat.core.threads import ordered_map
+from betahat.errors import BetahatError, listing
+from betahat.sources.base import Result, Source, quietly
+from betahat.sources.files.locating import File
+from betahat.sources.files.progress import ProgressBar
+from betahat.sources.memory import BULK_CELLS
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_CACHED_REQUESTS = 4
+
+
+class Streamed(Source):
+    """Rows that are read afresh on each pass, unless they are few."""
+
+    first_row = 0  # the position of this source's first row in the input that it was split from
+
+    def __init__(self, files: Sequence[File]) -> None:
+        self.paths = [file.path for file in files]
+        self._files = files
+        self._share = 1.0  # of the input that this source was split from
+        self._cache: dict[tuple[Request, int], list[Chunk]] = {}
+
+    @abstractmethod
+    def _read(self, request: Request) -> Generator[tuple[Chunk, float | None]]:
+        """At least one chunk, each with the share of the source read so far. `start` is set; `bulk` is not."""
+
+    @abstractmethod
+    def _pieces(self, parts: int) -> list[Self]:
+        """Copies of this source that read consecutive parts of it."""
+
+    @abstractmethod
+    def count_rows(self) -> int:
+        """The number of rows that a pass yields."""
+
+    @abstractmethod
+    def to_polars(self) -> pl.DataFrame:
+        """The whole table in memory, as a fit sees it."""
+
+    def settle(self, request: Request) -> None:
+        """Decide how the requested columns are read, so that the pieces of a later `split` need not each do so."""
+
+    def split(self, parts: int) -> list[Self]:
+        """At most `parts` consecutive pieces, which can be pickled and read in other processes."""
+        if spooled := [file.label for file in self._files if file.spooled]:
+            raise BetahatError(f"Workers cannot read {spooled[0]}. Save it to a file that they can all reach.")
+        pieces = self._pieces(max(1, parts))
+        for piece in pieces:
+            piece._share = self._share / len(pieces)
+        return pieces
+
+    def _copy(self, **changes: Any) -> Self:
+        piece = copy.copy(self)
+        vars(piece).update(changes)
+        return piece
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_cache": {}}
+
+    @property
+    def _label(self) -> str:
+        return self._files[0].label if len(self._files) == 1 else f"{len(self._files):,} files"
+
+    def _description(self) -> str:
+        return self._label
+
+    def __repr__(self) -> str:
+        columns = [f"{name} ({self.kind(name)})" for name in self.names[:20]]
+        return f"<{self._description()}: {listing([*columns, *self.names[20:]], 20)}>"
+
+    def _ensure_unchanged(self) -> None:
+        for file in self._files:
+            file.ensure_unchanged()
+
+    def chunks(self, request: Request) -> Generator[Chunk]:
+        self._ensure_unchanged()
+        key = (Request(tuple(request.names), frozenset(request.as_labels)), self.first_row)
+        with closing(self._watched(request)) as chunks:
+            if key in self._cache:
+                first, bulk = self._cache[key], False
+            else:
+                first, bulk = _until_bulk(chunks, BULK_CELLS * self._share / (len(request.names) + 1))
+                if not bulk:
+                    self._cache = dict([*self._cache.items(), (key, first)][-_CACHED_REQUESTS:])
+            for chunk in chain(_drained(first), chunks) if bulk else first:
+                yield from _cut(chunk, request.chunk_rows, bulk)
+
+    def _watched(self, request: Request) -> Generator[Chunk]:
+        with ProgressBar(self._label) as bar, closing(self._read(request)) as chunks:
+            try:
+                for chunk, done in chunks:
+                    bar.show(chunk.start + chunk.rows, done)
+                    yield chunk
+            except BetahatError:
+                self._ensure_unchanged()  # which would be the true cause
+                raise
+        self._ensure_unchanged()
+
+    def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
+        with closing(self.chunks(request)) as chunks:
+            first = [next(chunks)]
+            run = ordered_map if first[0].bulk else map
+            yield from run(lambda chunk: quietly(function, chunk), chain(_drained(first), chunks))
+
+
+def _until_bulk(chunks: Iterator[Chunk], bulk_rows: float) -> tuple[list[Chunk], bool]:
+    """The first chunks, and whether there are so many rows."""
+    first, rows = [], 0
+    for chunk in chunks:
+        first.append(chunk)
+        rows += chunk.rows
+        if rows >= bulk_rows:
+            return first, True
+    return first, False
+
+
+def _drained(chunks: list[Chunk]) -> Iterator[Chunk]:
+    """Let go of each chunk once it is used."""
+    while chunks:
+        yield chunks.pop(0)
+
+
+def _cut(chunk: Chunk, most: int | None, bulk: bool) -> Iterator[Chunk]:
+    if most is None or chunk.rows <= most:
+        yield Chunk(chunk.columns, chunk.rows, chunk.start, bulk)
+        return
+    count = -(-chunk.rows // most)
+    for part in range(count):
+        start, stop = chunk.rows * part // count, chunk.rows * (part + 1) // count
+        columns = {name: take(column, slice(start, stop)) for name, column in chunk.columns.items()}
+        yield Chunk(columns, stop - start, chunk.start + start, bulk)

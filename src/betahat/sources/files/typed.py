@@ -1,0 +1,71 @@
+"""Values typed on the command line, read by the rules for files."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from betahat.columns import Kind
+from betahat.errors import BetahatError
+from betahat.sources.base import Source
+from betahat.sources.files.cells import BadRow, Cells
+from betahat.sources.files.converting import Ambiguous, convert
+from betahat.sources.files.spelling import (
+    TEXT,
+    Conventions,
+    Spelling,
+    date_spelling,
+    number_spelling,
+    spelling_of,
+)
+from betahat.sources.memory import Frame, common_length
+
+
+class _TypedValues(Frame):
+    def __init__(self, columns: Mapping[str, object], kinds: Mapping[str, Kind]) -> None:
+        super().__init__(columns, list(columns))
+        self._dates = {name for name in columns if kinds[name] == "date"}
+
+    def _load(self, name: str) -> tuple[Kind, object]:  # type: ignore[override]
+        kind, column = super()._load(name)
+        return "date" if self.resolve(name) in self._dates else kind, column
+
+
+def typed_values(
+    pairs: Mapping[str, list[str]],
+    kinds: Mapping[str, Kind],
+    decimal: str | None = None,
+    date_format: str | None = None,
+) -> Source:
+    """Columns from their values as text, read as the kinds that a model expects. A lone value serves every row."""
+    rows = common_length({name: texts for name, texts in pairs.items() if len(texts) != 1}) or 1
+    expected = {name.strip().casefold(): kind for name, kind in kinds.items()}
+    columns, found = {}, {}
+    for name, texts in pairs.items():
+        cells = Cells.of(texts * rows if len(texts) == 1 else texts)
+        kind = kinds.get(name) or expected.get(name.strip().casefold())
+        spelling = _spelling(cells, kind, Conventions(decimal, date_format))
+        try:
+            columns[name], found[name] = convert(name, cells, spelling), spelling.kind
+        except BadRow as fault:
+            wanted = _WANTED[spelling.kind]
+            doubt = "has two readings" if isinstance(fault, Ambiguous) else "cannot be read"
+            raise BetahatError(f"{name}={cells.texts[cells.codes[fault.index]]!r} {doubt}. Type {wanted}.") from None
+    return _TypedValues(columns, found)
+
+
+_WANTED = {
+    "number": "a number like 1234.5",
+    "date": "a date like 2024-03-31, with the year first",
+    "boolean": "true or false, or yes or no",
+    "text": "it in UTF-8",
+}
+
+
+def _spelling(cells: Cells, kind: Kind | None, conventions: Conventions) -> Spelling:
+    if kind in ("number", "float32"):
+        return number_spelling(cells.texts, conventions)
+    if kind == "date":
+        return date_spelling(cells.texts, conventions)
+    if kind == "boolean":
+        return Spelling("boolean")
+    return (None if kind else spelling_of(cells, conventions)) or TEXT
