@@ -79,7 +79,6 @@ class Table(ABC):
     columns: Sequence[tuple[str, int]]  # the name and position of each
     head: Sequence[Row]
     presumes_point = True  # whether 1.234 is a decimal unless the table shows otherwise
-    whole = True  # False for a part of a file
     size = 1
 
     def head_cells(self, position: int) -> Cells:
@@ -91,6 +90,10 @@ class Table(ABC):
 
     def split(self, parts: int) -> Sequence[Table]:
         return [self]
+
+    def entire(self) -> Table:
+        """The table that this was split from, or itself."""
+        return self
 
     def description(self) -> str:
         return self.label

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from betahat.errors import BetahatError
 from betahat.sources.files.locating import File
@@ -16,6 +16,7 @@ UTF8 = "utf-8"
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "lzma", b"BZh91AY": "bz2"}
 _CANDIDATES = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251"]
 _SAMPLE = 2**20
+_LONG_LINE = 2**14
 _WESTERN_LEAD = 0.15  # a few accented names fit several code pages equally, and most such files are Western
 
 
@@ -34,12 +35,21 @@ def _raw_pieces(file: File, size: int, start: int = 0, stop: int | None = None) 
         raw.seek(start)
         stream: Any = import_module(compression).open(raw) if compression else raw
         try:
-            while data := stream.read(size if stop is None else min(size, stop - raw.tell())):
+            while data := stream.read(size if compression else _to_line_end(raw, size, stop or file.size)):
                 yield Piece(data, raw.tell())
         except Exception as error:  # each decompressor has its own
             if not compression:
                 raise
             raise BetahatError(f"{file.label} is cut off or damaged ({error}). Get a whole copy.") from None
+
+
+def _to_line_end(raw: BinaryIO, size: int, stop: int) -> int:
+    """About `size` bytes, up to a line end, so that a piece can usually be parsed without being copied."""
+    start = raw.tell()
+    raw.seek(start + size)
+    size += len(raw.readline(_LONG_LINE))
+    raw.seek(start)
+    return min(size, stop - start)
 
 
 def encoding_of(file: File, asked: str | None) -> str:
@@ -48,10 +58,10 @@ def encoding_of(file: File, asked: str | None) -> str:
     with closing(_raw_pieces(file, _SAMPLE)) as pieces:
         sample = next(pieces, Piece(b"", 0)).data
     wide = b"\0" in sample[:4096]
-    if not wide and "\ufffd" not in codecs.getincrementaldecoder(UTF8)("replace").decode(
-        sample.replace(b"\xef\xbf\xbd", b"")
-    ):
-        return UTF8
+    with suppress(UnicodeError):
+        codecs.getincrementaldecoder(UTF8)().decode(sample)
+        if not wide:
+            return UTF8
     from charset_normalizer import from_bytes
 
     telling = sample[:4096] if wide else b"\n".join(line for line in sample.splitlines() if not line.isascii())

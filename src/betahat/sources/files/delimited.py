@@ -70,7 +70,7 @@ class DelimitedFile(Table):
                 f"If it is text, name its encoding: {option('encoding', 'utf-16')}."
             )
         self._newline = b"\r" if head.count(b"\r") > 2 * head.count(b"\n") + 1 else b"\n"
-        return head if complete else head[: record_end(head, self._newline, len(head))], complete
+        return head if complete else head[: record_end(head, self._newline)], complete
 
     def description(self) -> str:
         return f"{self.label}, separated by {self._separator!r}, in {self._encoding}"
@@ -79,7 +79,7 @@ class DelimitedFile(Table):
         if self._complete:
             return iter([batch_of(self.head, list(wanted), ends=True)])
         size = min(BLOCK_BYTES, _BYTES_IN_FLIGHT // thread_count())
-        blocks = blocks_of(self._body_pieces(size), self._newline, bulk.numbered_header(self._width, self._separator))
+        blocks = blocks_of(self._body_pieces(size), self._newline)
         return (ordered_map if self.size > size else map)(partial(self._parse, wanted), blocks)
 
     def _body_pieces(self, size: int) -> Iterator[Piece]:
@@ -89,23 +89,23 @@ class DelimitedFile(Table):
             unwanted = max(0, unwanted - len(data))
 
     def _parse(self, wanted: Mapping[int, Spelling | None], block: Block) -> Batch:
-        start, stop = self._range or (0, self.size)
-        done, ends = (block.position - start) / (stop - start), block.last and stop == self.size
+        start, stop = self._range or (0, self._file.size)
+        done, ends = (block.position - start) / (stop - start), block.last and stop == self._file.size
         data = block.data.replace(b"\r", b"\n") if self._newline == b"\r" else block.data
-        if ends:
+        if ends and (not data.endswith(b"\n") or data.endswith((b"\n\n", b"\n\r\n"))):
             data = data.rstrip(b"\r\n") + b"\n"
         regular = self._width <= self._layout.width or self._ends_in_separators(data)
         parsed = bulk.parse(data, self._separator, self._width, wanted) if regular and self._separator != " " else None
         last_rows = sampled_rows(_last_lines(data), self._separator) if ends else []
         if parsed is None or any(map(is_note, last_rows[-1:])):
-            rows = self._layout.body(rows_of(text_of(data), self._separator)[1:], ends)
+            rows = self._layout.body(rows_of(text_of(data), self._separator), ends)
             return batch_of(rows, list(wanted), ends)._replace(done=done)
         return Batch(*parsed, done, last_rows)
 
     def _ends_in_separators(self, data: bytes) -> bool:
-        """Whether the fields beyond the header's are empty in every line but the numbered first."""
+        """Whether the fields beyond the header's are empty in every line."""
         padding = self._separator.encode() * (self._width - self._layout.width)
-        return data.count(padding + b"\n") + data.count(padding + b"\r\n") == data.count(b"\n") - 1
+        return data.count(padding + b"\n") + data.count(padding + b"\r\n") == data.count(b"\n")
 
     def split(self, parts: int) -> Sequence[Table]:
         """By byte range, where a line end surely ends a record and offsets on disk are those of the text."""
@@ -114,11 +114,16 @@ class DelimitedFile(Table):
         start, stop = self._range or (self._body_start, self.size)
         parts = min(parts, (stop - start) // HEAD_BYTES)
         cuts = {self._record_start(start + (stop - start) * part // parts) for part in range(1, parts)}
-        tables = []
-        for bounds in pairwise([start, *sorted(cut for cut in cuts if cut is not None and start < cut < stop), stop]):
-            tables.append(copy.copy(self))
-            tables[-1]._range, tables[-1].whole = bounds, False
-        return tables
+        inner = sorted(cut for cut in cuts if cut is not None and start < cut < stop)
+        return [self._within(bounds) for bounds in pairwise([start, *inner, stop])]
+
+    def entire(self) -> Table:
+        return self._within(None) if self._range else self
+
+    def _within(self, bounds: tuple[int, int] | None) -> Table:
+        part = copy.copy(self)
+        part._range, part.size = bounds, bounds[1] - bounds[0] if bounds else self._file.size
+        return part
 
     def _record_start(self, near: int) -> int | None:
         """A line start soon after `near`, if the lines that follow it are sound records."""
@@ -132,4 +137,4 @@ class DelimitedFile(Table):
 
 
 def _last_lines(data: bytes) -> str:
-    return text_of(b"\n".join(data[-HEAD_BYTES:].split(b"\n")[1:][-LAST_ROWS:]))
+    return text_of(b"\n".join(data[-HEAD_BYTES:].split(b"\n")[-LAST_ROWS:]))

@@ -10,12 +10,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from betahat.sources.files.cells import BadRow, Row, is_blank
+from betahat.sources.files.counting import count_of
 from betahat.sources.files.decoding import Piece
 from betahat.sources.files.layout import SAMPLED_ROWS, usual_width
 from betahat.sources.files.numbers import numeral
 
 _SEPARATORS = "\t;|,"  # of two that fit equally, the one less often found inside values
-_HELD_BACK = 4096  # so that the last block holds the notes or totals at the end together with the rows before them
+_SHORT = 4096
 _LONGEST_QUOTATION = 2**18
 
 
@@ -27,25 +28,21 @@ class Block(NamedTuple):
     last: bool
 
 
-def blocks_of(pieces: Iterable[Piece], newline: bytes, prefix: bytes = b"") -> Iterator[Block]:
-    """Each block starts with `prefix`."""
-    pieces = iter(pieces)
-    carried: list[bytes] = []
-    data, position = next(pieces, Piece(b"", 0))
-    for following in pieces:
-        cut = record_end(data, newline, len(data) - _HELD_BACK, sum(part.count(b'"') for part in carried))
-        if cut:
-            yield Block(b"".join((prefix, *carried, memoryview(data)[:cut])), position, False)
-            carried = []
-        carried.append(data[cut:])
-        data, position = following
-    yield Block(b"".join((prefix, *carried, data)), position, True)
+def blocks_of(pieces: Iterable[Piece], newline: bytes) -> Iterator[Block]:
+    """At least one block. The last is not short, so that it holds any notes or totals with the rows before them."""
+    data, position = b"", 0
+    for piece in pieces:
+        if len(piece.data) >= _SHORT and (cut := record_end(data, newline)):
+            yield Block(data[:cut], position, False)
+            data = data[cut:]
+        data, position = data + piece.data, piece.position
+    yield Block(data, position, True)
 
 
-def record_end(data: bytes, newline: bytes, limit: int, earlier_quotes: int = 0) -> int:
-    """The end of the last line before `limit` that is outside quotes, or 0."""
-    line_end = end = data.rfind(newline, 0, max(limit, 0)) + 1
-    quotes = earlier_quotes + (data.count(b'"', 0, end) if b'"' in data else 0)
+def record_end(data: bytes, newline: bytes) -> int:
+    """The end of the last line that is outside quotes, or 0."""
+    line_end = end = data.rfind(newline) + 1
+    quotes = count_of(data, b'"') - data.count(b'"', end) if b'"' in data else 0
     while quotes % 2 and end and line_end - end < _LONGEST_QUOTATION:
         previous = data.rfind(newline, 0, end - 1) + 1
         quotes, end = quotes - data.count(b'"', previous, end), previous

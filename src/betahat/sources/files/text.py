@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from betahat.sources.files.interpreter import Interpreter, position_in
 from betahat.sources.files.locating import File
 from betahat.sources.files.options import option
 from betahat.sources.files.streamed import Streamed
-from betahat.sources.files.totals import Totals, label_of_totals, totals_fault
+from betahat.sources.files.totals import holds_sums, label_of_totals, totals_fault
 from betahat.sources.polars_columns import polars
 
 if TYPE_CHECKING:
     import polars as pl
+
+_DAY = 86_400_000  # milliseconds
 
 
 class TextSource(Streamed):
@@ -59,9 +61,11 @@ class TextSource(Streamed):
         start, size_read, size = self.first_row, 0, sum(table.size for table in self._tables)
         for table in self._tables:
             # Rows are counted within their own file, where that is known.
-            earlier = start if table.whole and len(self._files) > 1 else 0
+            earlier = start if table.entire() is table and len(self._files) > 1 else 0
             try:
                 for columns, batch in self._converted(table, request):
+                    if batch.last_rows:
+                        self._refuse_sums(table, columns, batch)
                     yield Chunk(columns, batch.rows, start), (size_read + batch.done * table.size) / size
                     start += batch.rows
             except BadRow as fault:
@@ -69,13 +73,12 @@ class TextSource(Streamed):
             size_read += table.size
 
     def _converted(self, table: Table, request: Request) -> Iterator[tuple[dict[str, Column], Batch]]:
-        interpreter, totals = self._interpreter, Totals()
+        interpreter = self._interpreter
         actual = {name: self.resolve(name) for name in request.names}
         positions = {name: position_in(table, actual[name]) for name in request.names}
         labelled = [name for name in request.names if name in request.as_labels]
         spellings = {name: interpreter.spelling(actual[name]) for name in request.names}
         spellings |= {name: interpreter.labelling(actual[name]).spelling for name in labelled}
-        numeric = [name for name in request.names if spellings[name].kind == "number" and name not in labelled]
         # Two typed names may mean one column, which then stays text if either needs it so.
         wanted = {positions[name]: spellings[name] for name in (*request.names, *labelled)}
         for batch in table.batches(wanted):
@@ -87,11 +90,17 @@ class TextSource(Streamed):
                 )
                 for name, position in positions.items()
             }
-            if table.whole:
-                totals.add({actual[name]: columns[name] for name in numeric})
-                if len(batch.last_rows) > 1 and totals.end_in_their_sums(batch.last_rows[-1], batch.last_rows[-2]):
-                    raise totals_fault(batch.rows - 1, "it holds the sums of the rows above")
             yield columns, batch
+
+    def _refuse_sums(self, table: Table, columns: Mapping[str, Column], batch: Batch) -> None:
+        numeric = {
+            name: column
+            for name, column in columns.items()
+            if not isinstance(column, Labels) and self._interpreter.spelling(self.resolve(name)).kind == "number"
+        }
+        every: Any = (found for found, _ in self._converted(table.entire(), Request(tuple(numeric))))
+        if holds_sums(numeric, batch.last_rows, every):
+            raise totals_fault(batch.rows - 1, "it holds the sums of the rows above")
 
     def count_rows(self) -> int:
         self._ensure_unchanged()
@@ -115,9 +124,6 @@ class TextSource(Streamed):
         return frame.with_columns(
             pl.col(name).dt.date() for name in dates if (frame[name].dt.epoch("ms") % _DAY == 0).all()
         )
-
-
-_DAY = 86_400_000
 
 
 def _series(column: Column, kind: Kind) -> pl.Series:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,37 +17,32 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _ROUNDING = 1e-4
+_STANDS_OUT = 1.1  # times the largest value above, which the last value of a mere trend is not
 # The rows of data above it that make a matching last row more than chance, by the number of signs that point to totals.
 _LEAST_ROWS = {1: 10, 2: 4, 3: 3}
 
 
-class Totals:
-    """Running sums of a table's numeric columns."""
+def holds_sums(last: Mapping[str, Array], last_rows: Sequence[Row], every: Iterable[Mapping[str, Array]]) -> bool:
+    """Whether the last row holds the sums of the numeric columns.
 
-    def __init__(self) -> None:
-        self._sums: dict[str, float] = {}
-        self._nonzero: dict[str, int] = {}
-        self._last: dict[str, float] = {}
-
-    def add(self, columns: Mapping[str, Array]) -> None:
-        with np.errstate(all="ignore"):
-            for name, values in columns.items():
-                if len(values):
-                    total = float(values.sum())
-                    self._sums[name] = self._sums.get(name, 0) + (float(np.nansum(values)) if total != total else total)
-                    seen = self._nonzero.get(name, 0)
-                    self._nonzero[name] = seen if seen > _LEAST_ROWS[1] else seen + int((np.abs(values) > 0).sum())
-                    self._last[name] = float(values[-1])
-
-    def end_in_their_sums(self, last_row: Row, previous_row: Row) -> bool:
-        last = {name: value for name, value in self._last.items() if value == value}
-        if not last or not all(
-            value and math.isfinite(value) and math.isclose(value, self._sums[name] - value, rel_tol=_ROUNDING)
-            for name, value in last.items()
+    `last` has their last values. `every` yields all their values, and is read only if the last row stands out.
+    """
+    claimed = {name: float(values[-1]) for name, values in last.items() if len(values) > 1 and values[-1] == values[-1]}
+    if len(last_rows) < 2 or not claimed or not all(value and math.isfinite(value) for value in claimed.values()):
+        return False
+    with np.errstate(all="ignore"):
+        if not any(
+            (abs(claimed[name]) > _STANDS_OUT * np.abs(np.nan_to_num(last[name][:-1]))).all() for name in claimed
         ):
             return False
-        gaps = any(trimmed(above) and not trimmed(cell) for cell, above in zip(last_row, previous_row, strict=False))
-        return min(map(self._nonzero.__getitem__, last)) > _LEAST_ROWS[min(len(last) + gaps, 3)]
+        sums, counts = np.zeros(len(claimed)), np.zeros(len(claimed))
+        for columns in every:
+            sums += [np.nansum(columns[name]) for name in claimed]
+            counts += [np.count_nonzero(np.abs(columns[name]) > 0) for name in claimed]
+        totals = np.array(list(claimed.values()))
+        matches = (np.abs(sums - 2 * totals) <= _ROUNDING * np.abs(totals)).all()
+    gaps = any(trimmed(above) and not trimmed(cell) for above, cell in zip(*last_rows[-2:], strict=False))
+    return bool(matches and counts.min() > _LEAST_ROWS[min(len(claimed) + gaps, 3)])
 
 
 def label_of_totals(last_rows: Sequence[Row]) -> str | None:

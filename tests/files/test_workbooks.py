@@ -1,0 +1,69 @@
+import datetime
+
+import pytest
+import xlsxwriter
+from files.passes import columns, day
+
+from betahat.errors import BetahatError
+from betahat.sources.files import read
+
+TABLE = [["x", "y"], [1, 2], [3, 5]]
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**sheets):
+        with xlsxwriter.Workbook(tmp_path / "book.xlsx", {"default_date_format": "dd/mm/yyyy"}) as book:
+            for name, rows in sheets.items():
+                sheet = book.add_worksheet(name)
+                for index, row in enumerate(rows):
+                    sheet.write_row(index, 1, row)
+        return tmp_path / "book.xlsx"
+
+    return workbook
+
+
+def test_cells_keep_their_types_and_digits(workbook):
+    rows = [
+        [],
+        ["Sales"],
+        [],
+        ["x", "sold", "flat", "code", "typed"],
+        [0.123456789012345, datetime.datetime(2024, 3, 1, 12), True, "01234", "1.234,5"],
+        [],
+        [1e-12, datetime.date(2024, 1, 2), False, "90210", 1.234],
+        ["n/a", "31/01/2024", None, None, 1e22],
+    ]
+    path = workbook(Sales=rows)
+    assert columns(read(path)) == columns(read(path, skip=3))
+    assert columns(read(path)) == {
+        "x": [0.123456789012345, 1e-12, None],
+        "sold": [day(2024, 3, 1) + 0.5, day(2024, 1, 2), day(2024, 1, 31)],
+        "flat": [True, False, None],
+        "code": ["01234", "90210", None],
+        "typed": [1234.5, 1.234, 1e22],
+    }
+
+
+def test_the_only_table_is_found_among_the_sheets(workbook):
+    assert columns(read(workbook(Cover=[["About"], ["By Ann"]], Empty=[], Data=TABLE))) == {"x": [1, 3], "y": [2, 5]}
+
+
+def test_several_tables_need_a_choice(workbook):
+    path = workbook(North=TABLE, South=[["z"], [1], [2]])
+    with pytest.raises(BetahatError, match=r"'North', 'South'.*--sheet"):
+        read(path)
+    assert read(path, sheet="south").names == read(path, sheet=2).names == read(path, sheet="2").names == ["z"]
+    with pytest.raises(BetahatError, match="Did you mean 'South'"):
+        read(path, sheet="Sout")
+
+
+def test_faults_are_named(workbook, write):
+    with pytest.raises(BetahatError, match=r"row 3 of .*sheet 'A'.*'12o'"):
+        columns(read(workbook(A=[*TABLE, ["12o", 1]])))
+    with pytest.raises(BetahatError, match="totals"):
+        columns(read(workbook(A=[*TABLE, ["Total", 7]])))
+    with pytest.raises(BetahatError, match="no table"):
+        read(workbook(A=[]))
+    with pytest.raises(BetahatError, match="not a readable workbook"):
+        read(write(workbook(A=TABLE).read_bytes()[:500], "cut.xlsx"))
