@@ -31,6 +31,7 @@ CELLS = [
     "1,2",
     "\n",
 ]
+CELLS += ["-$5", "$-5", "5%", "5 €", "1.234", "007", "2024-3-1", "kr. 5"]
 
 
 def read_fully(content):
@@ -56,16 +57,21 @@ def test_any_scraps_of_a_table_give_a_result_or_our_error(start, scraps):
 
 
 @SEEDED
-@given(st.lists(st.tuples(*[st.sampled_from(CELLS)] * 3), max_size=3), st.sampled_from(["x", "g", "z", "xg", "xgz"]))
-def test_streaming_agrees_with_reading_whole(rows, names):
+@given(
+    st.sampled_from(["1.5", '"1,5"', '"$1,234.5"', '"1.234,5 €"', "1.5%", '"kr. 1,5"', "2024-03-01"]),
+    st.lists(st.tuples(*[st.sampled_from(CELLS)] * 3), max_size=3),
+    st.sampled_from(["x", "g", "z", "xg", "xgz"]),
+    st.booleans(),
+)
+def test_streaming_agrees_with_reading_whole(usual, rows, names, labels):
     cells = {cell for row in rows for cell in row}
     assume(not {'e"', '"c,\nd"'} <= cells)  # a bare quotation mark hides where a quoted line break is; that is refused
-    filler = "1.5,a,2\n" * 40
+    filler = f"{usual},a,2.5\n" * 40
     content = ("x,g,z\n" + filler + "".join(",".join(row) + "\n" for row in rows) + filler).encode()
 
     def outcome():
         with suppress(BetahatError):
-            return columns(read(io.BytesIO(content), sep=","), *names)
+            return columns(read(io.BytesIO(content), sep=","), *names, as_labels=names if labels else ())
 
     whole = outcome()
     with pytest.MonkeyPatch.context() as patch:

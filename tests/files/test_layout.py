@@ -46,6 +46,10 @@ FORMS = {
     "spaces": CLEAN.replace(",", " , ").replace("\n", "\xa0\n"),
     "quotes and spaces": "".join('"' + '" , "'.join(line.split(",")) + '" \n' for line in CLEAN.splitlines()),
     "notes below": CLEAN + "\nPrices in thousands, before tax\nChecked by Ann\n",
+    "code fence": "```csv\n" + CLEAN + "```\n",
+    "padding with NUL": CLEAN.replace("Köln", "Köln\0\0"),
+    "details above": "Report,Houses\nBy,Ann\nRows,4\n\n" + CLEAN,
+    "groups above the names": "Place,Facts,\n" + CLEAN,
     "source below": CLEAN + "Source: land registry\n",
 }
 
@@ -89,6 +93,28 @@ def test_a_first_row_with_gaps_is_not_taken_for_the_header(write):
     assert columns(read(write("g,x,y\na,NA,NA\nb,1,2\nc,3,4\n")))["g"] == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "g,h,x\na,b,\nc,d,1\ne,f,2\n",
+        "g,h\na,b\nc,None\nd,e\n",
+        "g\na\nb\nc\n5th\n",
+        "g,2024\na,1\nb,NA\nc,2\n",
+        "g,x\na,12o\nb,2\n",
+    ],
+)
+def test_words_among_the_data_are_not_taken_for_the_header(write, content):
+    assert read(write(content)).names[0] == "g"
+
+
+def test_a_single_column_with_commas_in_its_numbers(write):
+    assert columns(read(write("x\n1,5\n2\n"))) == {"x": [1.5, 2]}
+
+
+def test_a_very_long_text(write):
+    assert columns(read(write(f'x,essay\n1,"{"word " * 50_000}"\n2,b\n')), "x") == {"x": [1, 2]}
+
+
 def test_an_empty_line_of_a_single_column_is_a_missing_value(write):
     assert columns(read(write("x\n1\n\n3\n\n"))) == {"x": [1, None, 3]}
 
@@ -113,6 +139,7 @@ def test_a_header_alone_gives_one_empty_chunk(write):
         (CLEAN + "\nTOTAL:,,1020\n", "row 5 .* totals"),
         (CLEAN + "All four,400.75,1020\n", "row 5 .* sums"),
         (CLEAN.replace("area", "price"), "more than one column called 'price'"),
+        (CLEAN[:-2] + "\0" * 8, "damaged"),
         (bytes(range(256)), "not text"),
     ],
 )

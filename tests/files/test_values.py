@@ -30,6 +30,7 @@ def column(write):
         (["12,34,567", "1,00,000"], [1234567, 100000]),
         (["$1.50", "-$2", "$-3", "($4)", "$ (5)", "$ -", "6"], [1.5, -2, -3, -4, -5, 0, 6]),
         (["12,50 €", "-3 €"], [12.5, -3]),
+        (["１２．５", "#DIV/0!"], [12.5, None]),
         (["USD 12", "13 USD"], [12, 13]),
         (["12.5%", "-3 %", "0"], [12.5, -3, 0]),
         (["(1.5)", "−2", "–3", "4-"], [-1.5, -2, -3, -4]),
@@ -169,6 +170,8 @@ def test_bad_typed_values(pairs, message):
         (["$12", "$15"], "numbers as text"),
         (["1.5", "2.5", "NA"], "numbers as text"),
         ([str(number) for number in range(50)], "numbers as text"),
+        ([f"{number},850 sq ft" for number in range(1, 9)], "units"),
+        ([f"{number}:30" for number in range(1, 9)], "times"),
         (["10", "11", "12o"], "also '12o'"),
         ([f"2024-03-0{number}" for number in range(1, 9)], "dates as text"),
     ],
@@ -179,7 +182,16 @@ def test_levels_that_are_no_category(levels, message):
 
 
 @pytest.mark.parametrize(
-    "levels", [["4", "6", "8"], ["None", "NA", "gas"], ["01234", "90210"], ["2024-01-01", "2025-01-01"], [""]]
+    "levels",
+    [
+        ["4", "6", "8"],
+        ["2 bed", "3 bed", "4 bed"],
+        [f"{grade}th" for grade in range(4, 13)],
+        ["None", "NA", "gas"],
+        ["01234", "90210"],
+        ["2024-01-01", "2025-01-01"],
+        [""],
+    ],
 )
 def test_levels_that_are_a_category(levels):
     assert vet_levels("g", levels) is None

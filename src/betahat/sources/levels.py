@@ -1,14 +1,18 @@
 """Refusing text that would become a wrong set of categories."""
 
+import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 from betahat.errors import BetahatError, listing
 from betahat.sources.files.dates import written_date
 from betahat.sources.files.numbers import means_missing, numeral
 
-_FEW_INTEGERS, _FEW_DATES = 12, 4  # so many are plausible as categories
+_FEW_INTEGERS, _FEW_DATES, _FEW_QUANTITIES = 12, 4, 5  # so many are plausible as categories
 _SAMPLE = 500
+_QUANTITY = re.compile(r"(.*?[0-9]) ?([^0-9]+[23]?)")
+_TIME = re.compile(r"[0-9]+:[0-5][0-9](:[0-9.]+)?( ?[ap]m)?", re.IGNORECASE)
 
 
 def vet_levels(name: str, levels: Sequence[str]) -> None:
@@ -30,6 +34,19 @@ def vet_levels(name: str, levels: Sequence[str]) -> None:
     dates = [text for text in words if written_date(text)]
     if 2 * len(dates) > len(present) and len(dates) > _FEW_DATES:
         raise BetahatError(f"Column {name!r} holds dates as text ({listing(map(repr, dates[:3]))}). {way_out}")
+    if 2 * len(quantities := _quantities(words)) > len(present) and len(quantities) > _FEW_QUANTITIES:
+        raise BetahatError(
+            f"Column {name!r} holds amounts with units or times ({listing(map(repr, quantities[:3]))}). "
+            f"Make them plain numbers in one unit; if it is a category, {as_category(name)}."
+        )
+
+
+def _quantities(words: Sequence[str]) -> list[str]:
+    """Those that are times, or numbers followed by a unit that others share."""
+    split = (parts for text in words if len(text) < 40 and (parts := _QUANTITY.fullmatch(text)))
+    units = {parts[0]: parts[2] for parts in split if numeral(parts[1])}
+    shared = {unit for unit, count in Counter(units.values()).items() if count > 2 and not unit.startswith("th")}
+    return [text for text in words if units.get(text) in shared or _TIME.fullmatch(text)]
 
 
 def as_category(name: str) -> str:

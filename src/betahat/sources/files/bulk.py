@@ -10,6 +10,7 @@ import numpy as np
 from betahat.columns import days
 from betahat.sources.files.cells import Cells, trimmed
 from betahat.sources.files.counting import count_of, count_regular, has_blank_row
+from betahat.sources.files.numbers import SPOILT_AS_NUMBER, usual_pattern
 from betahat.sources.files.spelling import Spelling
 from betahat.sources.polars_columns import polars, text_codes
 
@@ -75,17 +76,31 @@ def _number_type(spelling: Spelling) -> Any:
     return polars().Float64 if spelling.mark else polars().Int64
 
 
+def _numbers(series: pl.Series, spelling: Spelling) -> pl.Series:
+    """The values that are plain or usually dressed, and null for the rest."""
+    pl = polars()
+    text, mark = pl.first().str.strip_chars(" "), spelling.mark
+    if mark and spelling.dressed:
+        text = pl.when(text.str.contains(usual_pattern(mark, spelling.unit))).then(
+            text.str.replace_all(f"[^-0-9{mark}]+", "")
+        )
+    elif spelling.dressed:
+        text = pl.lit(None, pl.String)
+    elif mark == ",":
+        text = text.str.replace(".", "?", literal=True)
+    if mark == ",":
+        text = text.str.replace(",", ".", literal=True)
+    value = pl.when(~pl.first().str.strip_chars().str.contains(SPOILT_AS_NUMBER)).then(text)
+    return series.to_frame().select(value.cast(_number_type(spelling), strict=False).cast(pl.Float64)).to_series()
+
+
 def _cells(series: pl.Series, spelling: Spelling | None) -> Cells:
     """Polars parses the plain values, and leaves the rest as text."""
-    pl = polars()
     if series.dtype.is_numeric():
-        return Cells(_NO_CODES, [], series.cast(pl.Float64).to_numpy())
+        return Cells(_NO_CODES, [], series.cast(polars().Float64).to_numpy())
     parsed = None
-    if spelling and spelling.kind == "number" and spelling.unit != "%":
-        text = series.str.strip_chars(" ")
-        if spelling.mark == ",":
-            text = text.str.replace(".", "?", literal=True).str.replace(",", ".", literal=True)
-        parsed = text.cast(_number_type(spelling), strict=False).cast(pl.Float64)
+    if spelling and spelling.kind == "number":
+        parsed = _numbers(series, spelling)
     elif spelling and spelling.iso_format:
         moments = series.str.to_datetime(spelling.iso_format, time_unit="us", strict=False)
         parsed = moments.set(~series.str.contains(r"^\d{4}-").fill_null(False), None)

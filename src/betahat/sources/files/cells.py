@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ LAST_ROWS = 50
 
 def trimmed(text: str) -> str:
     """Without outer spaces, and with each accent in one form. An unchanged text keeps its class."""
-    clean = text.strip(_PADDING)
+    clean = text.strip(_PADDING + "\0")
     clean = clean if clean.isascii() else unicodedata.normalize("NFC", clean)
     return text if clean == text else clean
 
@@ -80,6 +81,22 @@ class Table(ABC):
     head: Sequence[Row]
     presumes_point = True  # whether 1.234 is a decimal unless the table shows otherwise
     size = 1
+
+    @cached_property
+    def _positions(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for name, position in self.columns:
+            positions.setdefault(name, []).append(position)
+        return positions
+
+    def position(self, name: str) -> int:
+        """`name` is as the first of several tables has it; the others may differ in case."""
+        found = self._positions.get(name) or [at for known, at in self.columns if known.casefold() == name.casefold()]
+        if not found:
+            raise BetahatError(f"{self.label} has no column {name!r}, though the first file has. Add it there.")
+        if len(found) > 1:
+            raise BetahatError(f"{self.label} has more than one column called {name!r}. Rename all but one.")
+        return found[0]
 
     def head_cells(self, position: int) -> Cells:
         return Cells.of([row[position] for row in self.head])

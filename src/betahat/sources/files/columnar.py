@@ -58,7 +58,8 @@ class LazySource(Streamed):
         pl = polars()
         actual = {name: self.resolve(name) for name in request.names}
         # By position, since Polars takes some names for patterns.
-        positions = [self.names.index(name) for name in dict.fromkeys(actual.values())] or [0]
+        wanted = set(actual.values())
+        positions = [position for position, name in enumerate(self.names) if name in wanted] or [0]
         rows = 0
         with _explained(self._label):
             for frame in self._frames(pl.nth(positions), len(request.names) + 1):

@@ -57,7 +57,7 @@ def encoding_of(file: File, asked: str | None) -> str:
         return codecs.lookup(asked).name.removesuffix("-sig")
     with closing(_raw_pieces(file, _SAMPLE)) as pieces:
         sample = next(pieces, Piece(b"", 0)).data
-    wide = b"\0" in sample[:4096]
+    wide = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 4 * sample.count(b"\0") > len(sample)
     with suppress(UnicodeError):
         codecs.getincrementaldecoder(UTF8)().decode(sample)
         if not wide:

@@ -17,20 +17,29 @@ from betahat.sources.files.decoding import UTF8, Piece, compression_of, encoding
 from betahat.sources.files.layout import find_layout, is_note, usual_width
 from betahat.sources.files.locating import File
 from betahat.sources.files.options import Options, option
-from betahat.sources.files.records import Block, blocks_of, record_end, rows_of, sampled_rows, separator_of, text_of
+from betahat.sources.files.records import (
+    LONGEST_RECORD,
+    Block,
+    blocks_of,
+    record_end,
+    rows_of,
+    sampled_rows,
+    separator_of,
+    text_of,
+)
 from betahat.sources.files.spelling import Spelling
 
 HEAD_BYTES = 2**16
 BLOCK_BYTES = 2**23
 _BYTES_IN_FLIGHT = 2**27
 _HEAD_LINES = 30
-_LONGEST_HEAD = 2**25
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -/:-@|^~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
+_BINARY = re.compile(rb"\0(?:[\x01-\x08]|\Z)")  # a NUL alone is padding, as fixed-width exports leave it
 _BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 class DelimitedFile(Table):
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, options: Options, keep_head: bool) -> None:
         self.label, self.size, self._file = file.label, file.size, file
         self._encoding = encoding_of(file, options.encoding)
         head, self._complete = self._read_head(_HEAD_LINES + (options.skip or 0))
@@ -55,18 +64,23 @@ class DelimitedFile(Table):
         self._multiline = len(rows) < len(lines) - skipped
         self._body_start = len(head) - sum(map(len, lines[skipped + line_ends[self._layout.header_index] :]))
         self._range: tuple[int, int] | None = None
+        if not keep_head:  # the heads of thousands of files would fill the memory
+            self.head, self._complete = [], False
 
     def _read_head(self, lines: int) -> tuple[bytes, bool]:
         """The first whole records, and whether they are all."""
-        head, complete = b"", True
-        for piece in utf8_pieces(self._file, self._encoding, HEAD_BYTES):
-            if head and (max(head.count(b"\n"), head.count(b"\r")) > lines or len(head) > _LONGEST_HEAD):
+        pieces: list[bytes] = []
+        line_ends, complete = 0, True
+        for data, _ in utf8_pieces(self._file, self._encoding, HEAD_BYTES):
+            if line_ends > lines or len(pieces) * HEAD_BYTES > LONGEST_RECORD:
                 complete = False
                 break
-            head += piece.data
-        if b"\0" in head:
+            pieces.append(data)
+            line_ends += max(data.count(b"\n"), data.count(b"\r"))
+        head = b"".join(pieces)
+        if _BINARY.search(head):
             raise BetahatError(
-                f"{self.label} holds zero bytes, so it is damaged or is not text, a workbook, Parquet or Arrow. "
+                f"{self.label} is damaged, or is not text, a workbook, Parquet or Arrow. "
                 f"If it is text, name its encoding: {option('encoding', 'utf-16')}."
             )
         self._newline = b"\r" if head.count(b"\r") > 2 * head.count(b"\n") + 1 else b"\n"
@@ -92,6 +106,8 @@ class DelimitedFile(Table):
         start, stop = self._range or (0, self._file.size)
         done, ends = (block.position - start) / (stop - start), block.last and stop == self._file.size
         data = block.data.replace(b"\r", b"\n") if self._newline == b"\r" else block.data
+        if ends and data.endswith(b"\0"):
+            raise BetahatError(f"{self.label} ends in zero bytes, so it is cut off or damaged. Get a whole copy.")
         if ends and (not data.endswith(b"\n") or data.endswith((b"\n\n", b"\n\r\n"))):
             data = data.rstrip(b"\r\n") + b"\n"
         regular = self._width <= self._layout.width or self._ends_in_separators(data)

@@ -10,15 +10,14 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from betahat.columns import Column, Labels, labels_of_days, labels_of_numbers
-from betahat.errors import BetahatError
 from betahat.sources.files.cells import BadRow, Cells, Table
 from betahat.sources.files.converting import Ambiguous, convert
 from betahat.sources.files.dates import best_orders, written_date
+from betahat.sources.files.numbers import SPOILT_AS_NUMBER, currency_among
 from betahat.sources.files.options import Options
 from betahat.sources.files.progress import ProgressBar
 from betahat.sources.files.spelling import TEXT, Conventions, Spelling, marks_of, number_spelling, spelling_of
 
-_SPOILT_AS_NUMBER = re.compile(r"^(?:0[0-9]|-?[0-9]{16})", re.MULTILINE)  # a code, or more digits than float64 holds
 _SAMPLED_ROWS = 500
 
 
@@ -27,18 +26,6 @@ class Labelling(NamedTuple):
 
     spelling: Spelling
     dtype: Literal["int64", "float64"] = "float64"
-
-
-def position_in(table: Table, name: str) -> int:
-    positions = [position for known, position in table.columns if known == name]
-    positions = positions or [position for known, position in table.columns if known.casefold() == name.casefold()]
-    if not positions:
-        raise BetahatError(
-            f"{table.label} has no column {name!r}, though the first file has. Give files with one header."
-        )
-    if len(positions) > 1:
-        raise BetahatError(f"{table.label} has more than one column called {name!r}. Rename all but one.")
-    return positions[0]
 
 
 class Interpreter:
@@ -63,13 +50,13 @@ class Interpreter:
             self._marks = set().union(*map(marks_of, columns))
         return self._marks
 
-    def _scan(self, name: str) -> Iterator[Cells]:
+    def _scan(self, name: str, spelling: Spelling | None = None) -> Iterator[Cells]:
         """A pass over one column, up to any fault in the file; the pass that reads the rows reports that."""
         rows = 0
         with suppress(BadRow), ProgressBar(f"column {name}") as bar:
             for table in self._tables:
-                position = position_in(table, name)
-                for batch in table.batches({position: None}):
+                position = table.position(name)
+                for batch in table.batches({position: spelling}):
                     rows += batch.rows
                     bar.show(rows, batch.done if len(self._tables) == 1 else None)
                     yield batch.cells[position]
@@ -77,7 +64,7 @@ class Interpreter:
     def spelling(self, name: str) -> Spelling:
         if name not in self._spellings:
             table, conventions = self._tables[0], self._conventions
-            found = spelling_of(table.head_cells(position_in(table, name)), conventions)
+            found = spelling_of(table.head_cells(table.position(name)), conventions)
             found = found or next(filter(None, (spelling_of(cells, conventions) for cells in self._scan(name))), None)
             self._spellings[name] = found or Spelling("number", ".")
         return self._spellings[name]
@@ -90,12 +77,12 @@ class Interpreter:
 
     def _find_labelling(self, name: str) -> Labelling:
         whole, empty = True, True
-        for cells in self._scan(name):
+        for cells in self._scan(name, self.spelling(name)._replace(plain=False)):  # as text, to see leading zeros
             try:
                 column = self.values(name, cells)
             except BadRow:
                 return Labelling(TEXT)
-            if self.spelling(name).kind == "number" and _SPOILT_AS_NUMBER.search("\n".join(cells.texts)):
+            if self.spelling(name).kind == "number" and re.search(SPOILT_AS_NUMBER, "\n".join(cells.texts), re.M):
                 return Labelling(TEXT)
             present = column.codes[column.codes >= 0] if isinstance(column, Labels) else column[column == column]
             empty = empty and not len(present)
@@ -103,6 +90,9 @@ class Interpreter:
         return Labelling(TEXT) if empty else Labelling(self.spelling(name), "int64" if whole else "float64")
 
     def values(self, name: str, cells: Cells) -> Column:
+        spelling = self.spelling(name)
+        if spelling.kind == "number" and not spelling.unit:  # the first currency to turn up rules out others
+            self._spellings[name] = spelling._replace(unit=currency_among(cells.texts))
         try:
             return convert(name, cells, self.spelling(name))
         except Ambiguous:

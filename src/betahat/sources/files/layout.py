@@ -16,7 +16,8 @@ from betahat.sources.files.options import option
 
 SAMPLED_ROWS = 200
 _MOST_TITLE_ROWS = 12  # that are as wide as the table; narrower ones are not counted
-_NOTE = re.compile(r"#\s|(sources?|notes?)\s*:", re.IGNORECASE)
+_STARTS_WITH_DIGIT = re.compile(r"\W*\d")
+_NOTE = re.compile(r"#\s|```|(sources?|notes?)\s*:", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
@@ -82,33 +83,33 @@ def _filled(row: Row) -> list[str]:
 
 
 def _header_index(rows: Sequence[Row], filled: Sequence[int]) -> int:
-    """The first row that spans the table, is all words and lies over values; failing that, the first that spans it."""
+    """The first row that spans the table, is all words and lies over data; failing that, the first that spans it."""
     cells = {index: _filled(rows[index]) for index in filled}
     sizes = sorted(map(len, cells.values()))
-    # A header names nearly every column, so it is as full as the fuller rows; a lone note beside the table is no guide.
-    full = sizes[-1] if len(sizes) < 4 else sizes[-2]
-    spanning = [index for index in filled if 2 * len(cells[index]) > full or _lacks_only_corner(rows[index], full)]
-    for index, following in pairwise(spanning[:_MOST_TITLE_ROWS]):
-        words = not any(_is_value(text) or text.endswith(":") or text.startswith("# ") for text in cells[index][:50])
-        over_values = any(
-            re.search(r"^\W*\d", text) or _is_value(text) or means_missing(text) for text in cells[following]
-        )
-        below = rows[index + 1 : following + 1]
-        if words and len(cells[index]) >= len(cells[following]) - _lacks_only_corner(rows[index], full):
-            if over_values and not (len(below) > 1 and _names_follow(cells[following])):
-                return index
-        elif words and over_values and len(below) == 1 and len(rows[index]) == len(rows[following]):
+    full = sizes[-1] if len(sizes) < 4 else sizes[-2]  # the fullest row may have a note beside it
+    # pandas and R leave the column of row names unnamed.
+    named = {index: len(cells[index]) + (len(rows[index]) == full > 1 and not rows[index][0]) for index in filled}
+    first, *others = spanning = [index for index in filled if 2 * named[index] > full] or list(filled)
+    if 2 * sum(any(map(_STARTS_WITH_DIGIT.match, cells[index])) for index in others) < len(others) - 1:
+        return first  # in a table of words, nothing tells names from data
+    wordy = [index for index in spanning[:_MOST_TITLE_ROWS] if all(map(_could_be_name, cells[index]))]
+    most_names = min(full, max(named[index] for index in (first, *wordy)))
+    for index, following in pairwise(spanning):
+        if index not in wordy or named[index] < most_names:
+            continue
+        if following > index + 1:
+            over_data = named[index] >= named[following] and any(map(_is_value, cells[following]))
+        else:
+            over_data = named[index] > named[following] or any(
+                _STARTS_WITH_DIGIT.match(text) or _is_value(text) or means_missing(text) for text in cells[following]
+            )
+        if over_data:
             return index
-    return spanning[0]
+    return first
 
 
-def _lacks_only_corner(row: Row, full: int) -> bool:
-    """As pandas and R leave the column of row names unnamed."""
-    return len(row) == full > 1 and not trimmed(row[0]) and len(_filled(row)) == full - 1
-
-
-def _names_follow(cells: Sequence[str]) -> bool:
-    return not any(map(_is_value, cells))
+def _could_be_name(text: str) -> bool:
+    return not (_is_value(text) or means_missing(text) or text.endswith(":") or text.startswith("# "))
 
 
 def _without_notes(rows: Sequence[Row], needed: int) -> Sequence[Row]:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 MARKS = (".", ",")
+SPOILT_AS_NUMBER = r"^(?:0[0-9]|-?[0-9]{16})"  # a code, or more digits than float64 holds
 _MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n", "none"}
     | {"nil", "missing", "(blank)", ".", "..", "...", "?", "-", "--", "---", "–", "—", "−"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
 _CURRENCY = rf"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[£¥￥¢₠-₿]|{_CODES}|kr\.?|zł|Kč|Fr\.|Rs\.?"
@@ -19,7 +21,7 @@ _DRESSED = re.compile(
     rf"(?P<after>[-)\s]*)(?P<suffix>%|{_CURRENCY})?(?P<end>[)\s]*)"
 )
 _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "(|)": -1.0, "|-": -1.0}
-_DASHES = str.maketrans("−–‐‑", "----")
+_TO_ASCII = str.maketrans("−–‐‑－０１２３４５６７８９．，％＄", "-----0123456789.,%$")
 _WITHOUT_MARK = re.compile(r"[-+]?(?:[0-9]+|inf|infinity)", re.IGNORECASE | re.ASCII)
 _SURELY_POINT = re.compile(r"[-+]?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
 _ACCOUNTING_ZERO = re.compile(rf"({_CURRENCY})\s*-|-\s*({_CURRENCY})")
@@ -63,7 +65,7 @@ def numeral(text: str) -> Numeral | None:
         return Numeral(float(text), None)
     if len(text) > _LONGEST:
         return None
-    text = " ".join(text.translate(_DASHES).split())
+    text = " ".join(text.translate(_TO_ASCII).split())
     parts = _DRESSED.fullmatch(text)
     if parts is None:
         zero = _ACCOUNTING_ZERO.fullmatch(text)
@@ -85,6 +87,22 @@ def _value(digits: str, exponent: str, mark: str, sign: float) -> float | None:
             return None
         whole = "".join(filter(str.isdigit, whole))
     return sign * float(f"{whole}.{parts['fraction'] or ''}{exponent}")
+
+
+def usual_pattern(mark: str, unit: str) -> str:
+    """Matches the commonest of the spellings that `numeral` takes: those whose digits, sign and mark say it all."""
+    grouping = "," if mark == "." else "[.]"
+    digits = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)(?:[{mark}][0-9]+)?"
+    sign = "" if "." in unit else unit.replace("$", "[$]")  # the point of kr. would be taken for the number's
+    return (
+        f"^(?:-?{digits} ?%)$" if unit == "%" else f"^(?:-?(?:{sign} ?)?{digits}|{sign}-{digits}|-?{digits} ?{sign})$"
+    )
+
+
+def currency_among(texts: Sequence[str]) -> str:
+    """The currency of the first amount that has one."""
+    amounts = map(numeral, texts) if re.search(_CURRENCY, "".join(texts)) else ()
+    return next((found.unit for found in amounts if found and found.unit not in ("", "%")), "")
 
 
 def marks_shown(numerals: Iterable[Numeral]) -> list[str]:

@@ -54,6 +54,9 @@ def read(
         named_alone = isinstance(path, str | os.PathLike) and os.path.isfile(path)
         return ColumnarFiles(files, partitioned=not (named_alone or first.spooled))
     tables = [
-        read_sheet(file, options) if first.format == "workbook" else DelimitedFile(file, options) for file in files
+        read_sheet(file, options)
+        if file.format == "workbook"
+        else DelimitedFile(file, options, keep_head=file is first)
+        for file in files
     ]
     return TextSource(files, tables, Interpreter(tables, options))

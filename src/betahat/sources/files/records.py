@@ -18,6 +18,10 @@ from betahat.sources.files.numbers import numeral
 _SEPARATORS = "\t;|,"  # of two that fit equally, the one less often found inside values
 _SHORT = 4096
 _LONGEST_QUOTATION = 2**18
+LONGEST_RECORD = 2**25
+
+# The limit is the whole process's, and by default refuses a long text even in a column that is not used.
+csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
 
 
 class Block(NamedTuple):
@@ -84,6 +88,9 @@ def sampled_rows(text: str, separator: str) -> list[Row]:
 
 def separator_of(text: str) -> str:
     """The one that makes the most rows equally wide. `csv.Sniffer` is misled by titles and decimal commas."""
+    header, *lines = text[:_SHORT].splitlines()[:10] or [""]
+    if not set(header) & set(_SEPARATORS) and "," in "".join(lines) and all(numeral(line) for line in lines if line):
+        return ";"  # one column, whose commas are inside its numbers
     scores = {separator: _fit(sampled_rows(text, separator)) for separator in _SEPARATORS if separator in text}
     best = max(scores, key=scores.__getitem__, default=",")
     return best if scores.get(best, 0) > 0 else ","

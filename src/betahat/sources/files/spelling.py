@@ -29,6 +29,7 @@ class Spelling(NamedTuple):
     answers: tuple[str, str] | None = None  # no and yes as the file has them; they name its levels
     # What the first rows suggest to a fast parser, which leaves any other spelling to the careful one.
     plain: bool = False
+    dressed: bool = False  # with units or thousands separators
     missing: str | None = None
     iso_format: str | None = None
 
@@ -113,7 +114,7 @@ def number_spelling(texts: Sequence[str], conventions: Conventions) -> Spelling:
     unit = max(units, key=units.__getitem__, default="")
     plain = all((parts := _PLAIN.fullmatch(text)) and parts[1] in (None, mark) for text in numerals)
     missing = next((text for text in texts if text and means_missing(text)), None)
-    return Spelling("number", mark, unit, plain=plain, missing=missing)
+    return Spelling("number", mark, unit, plain=plain, dressed=not plain, missing=missing)
 
 
 def _decimal_mark(numerals: dict[str, Numeral], conventions: Conventions) -> str | None:

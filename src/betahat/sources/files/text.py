@@ -10,7 +10,7 @@ import numpy as np
 from betahat.columns import Chunk, Column, Kind, Labels, Request, row_name
 from betahat.errors import BetahatError
 from betahat.sources.files.cells import BadRow, Batch, Table, column_name
-from betahat.sources.files.interpreter import Interpreter, position_in
+from betahat.sources.files.interpreter import Interpreter
 from betahat.sources.files.locating import File
 from betahat.sources.files.options import option
 from betahat.sources.files.streamed import Streamed
@@ -75,7 +75,7 @@ class TextSource(Streamed):
     def _converted(self, table: Table, request: Request) -> Iterator[tuple[dict[str, Column], Batch]]:
         interpreter = self._interpreter
         actual = {name: self.resolve(name) for name in request.names}
-        positions = {name: position_in(table, actual[name]) for name in request.names}
+        positions = {name: table.position(actual[name]) for name in request.names}
         labelled = [name for name in request.names if name in request.as_labels]
         spellings = {name: interpreter.spelling(actual[name]) for name in request.names}
         spellings |= {name: interpreter.labelling(actual[name]).spelling for name in labelled}

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
 
 from betahat.columns import Kind
 from betahat.errors import BetahatError
@@ -19,15 +22,13 @@ from betahat.sources.files.spelling import (
 )
 from betahat.sources.memory import Frame, common_length
 
-
-class _TypedValues(Frame):
-    def __init__(self, columns: Mapping[str, object], kinds: Mapping[str, Kind]) -> None:
-        super().__init__(columns, list(columns))
-        self._dates = {name for name in columns if kinds[name] == "date"}
-
-    def _load(self, name: str) -> tuple[Kind, object]:  # type: ignore[override]
-        kind, column = super()._load(name)
-        return "date" if self.resolve(name) in self._dates else kind, column
+_DAY = 86_400_000_000  # microseconds
+_WANTED = {
+    "number": "a number like 1234.5",
+    "date": "a date like 2024-03-31, with the year first",
+    "boolean": "true or false, or yes or no",
+    "text": "it in UTF-8",
+}
 
 
 def typed_values(
@@ -39,26 +40,19 @@ def typed_values(
     """Columns from their values as text, read as the kinds that a model expects. A lone value serves every row."""
     rows = common_length({name: texts for name, texts in pairs.items() if len(texts) != 1}) or 1
     expected = {name.strip().casefold(): kind for name, kind in kinds.items()}
-    columns, found = {}, {}
+    columns: dict[str, Any] = {}
     for name, texts in pairs.items():
         cells = Cells.of(texts * rows if len(texts) == 1 else texts)
         kind = kinds.get(name) or expected.get(name.strip().casefold())
         spelling = _spelling(cells, kind, Conventions(decimal, date_format))
         try:
-            columns[name], found[name] = convert(name, cells, spelling), spelling.kind
+            column: Any = convert(name, cells, spelling)
         except BadRow as fault:
             wanted = _WANTED[spelling.kind]
             doubt = "has two readings" if isinstance(fault, Ambiguous) else "cannot be read"
             raise BetahatError(f"{name}={cells.texts[cells.codes[fault.index]]!r} {doubt}. Type {wanted}.") from None
-    return _TypedValues(columns, found)
-
-
-_WANTED = {
-    "number": "a number like 1234.5",
-    "date": "a date like 2024-03-31, with the year first",
-    "boolean": "true or false, or yes or no",
-    "text": "it in UTF-8",
-}
+        columns[name] = np.round(column * _DAY).astype("M8[us]") if spelling.kind == "date" else column
+    return Frame(columns, list(columns))
 
 
 def _spelling(cells: Cells, kind: Kind | None, conventions: Conventions) -> Spelling:
