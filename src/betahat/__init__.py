@@ -1,1 +1,48 @@
+"""Ordinary least squares that is exact, fast at any size, checks its assumptions and shows its working.
+
+>>> import betahat as bh
+>>> fit = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [3, 5, 6, 10]})
+>>> round(fit["x"].estimate, 6)
+2.2
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from betahat.errors import BetahatError
+
+if TYPE_CHECKING:
+    from betahat.comparison import compare
+    from betahat.experiments import effect
+    from betahat.fit import Fit
+    from betahat.groups import ols_by
+    from betahat.regression import ols
+    from betahat.sources.files import read
+    from betahat.storage import load
+
 __version__ = "0.1.0"
+__all__ = ["BetahatError", "Fit", "compare", "effect", "load", "ols", "ols_by", "read"]
+
+# Each name loads its module when first used, so that `betahat --version` and small fits start quickly.
+_HOMES = {
+    "Fit": "fit",
+    "compare": "comparison",
+    "effect": "experiments",
+    "load": "storage",
+    "ols": "regression",
+    "ols_by": "groups",
+    "read": "sources.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "sklearn":
+        return import_module("betahat.sklearn")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'betahat' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"betahat.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -34,3 +34,16 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"The choices are {listing(map(repr, by_lower_case.values()), 12) or 'none'}."
+
+
+class OptionError(BetahatError, TypeError):
+    """A keyword that the function does not take."""
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
+    for name in given:
+        raise OptionError(f"There is no option {name}=. {suggestion(name, known)}")
+
+
+def missing_extra(purpose: str, extra: str) -> str:
+    return f'{purpose} needs the {extra} extra. In your betahat checkout, run: pip install ".[{extra}]"'

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.core.block import Array, Layout
 from betahat.core.double import Double, Number, rearranged, rounded, widen, zeros
 
+PER_GROUP = ("products", "squares", "shift", "spread", "low", "high", "probe")
 _SAFE_MAGNITUDE = 1e60
 
 
@@ -77,8 +78,17 @@ class Moments:
 
     def groups(self, index: Array | int) -> Moments:
         """Some groups of grouped moments."""
-        per_group = ("products", "squares", "shift", "spread", "low", "high", "probe")
-        return replace(self, **{name: getattr(self, name)[index] for name in per_group})
+        return replace(self, **{name: getattr(self, name)[index] for name in PER_GROUP})
+
+    def among(self, count: int, places: Array) -> Moments:
+        """Grouped moments at `places` among `count` groups, the others having no rows."""
+        if np.array_equal(places, np.arange(count)):
+            return self
+        spread_out = {name: zeros((count, *getattr(self, name).shape[1:]), getattr(self, name)) for name in PER_GROUP}
+        spread_out["low"][:], spread_out["high"][:] = np.inf, -np.inf
+        for name, values in spread_out.items():
+            values[places] = getattr(self, name)
+        return replace(self, **spread_out)
 
     def rescaling(self) -> Array | None:
         """Powers of two that would bring the inputs to sizes whose squares are safe, if any is not."""
@@ -115,3 +125,11 @@ class Moments:
         shift, spread = np.zeros((2, layout.width))
         shift[layout.uncoded], spread[layout.uncoded] = self.shift[old.uncoded], self.spread[old.uncoded]
         return replace(self, layout=layout, products=products, lead=lead, shift=shift, spread=spread)
+
+    def about_zero(self) -> Array:
+        """The regressors' products with the shift put back, in float64: for columns that are small already."""
+        first = self.layout.regressors
+        products, shift = rounded(self.products)[..., :first], self.shift[..., :first]
+        half = products[..., 0, :] + shift * products[..., 0, :1] / 2
+        move = half[..., None] * shift[..., None, :]
+        return products + move + move.mT

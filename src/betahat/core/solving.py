@@ -61,7 +61,9 @@ class Doubt(NamedTuple):
     def error(self, solution: Solution, observations: Array | float) -> Array:
         """The worst relative error of a coefficient or standard error, as the promise measures it."""
         variance = solution.sse / np.maximum(observations - solution.rank, 1.0)[..., None]
-        yardstick = solution.unit_se[..., None] * np.sqrt(np.where(variance > 0, variance, solution.total))[..., None, :]
+        yardstick = (
+            solution.unit_se[..., None] * np.sqrt(np.where(variance > 0, variance, solution.total))[..., None, :]
+        )
         coef_error = self.coef_noise / (np.maximum(np.abs(solution.coef), yardstick) + 1e-300)
         return np.fmax.reduce(coef_error, axis=(-2, -1), initial=0.0) + self.se_error + self.sse_error(solution) / 2
 
@@ -70,6 +72,19 @@ def with_sse(solution: Solution, doubt: Doubt, sse: Array) -> tuple[Solution, Do
     """Take in the SSE that a pass over the residuals found."""
     settled = np.where(sse <= doubt.exact_below, 0.0, sse)
     return replace(solution, sse=settled), doubt._replace(sse_noise=np.zeros_like(sse))
+
+
+def refined(solution: Solution, doubt: Doubt, plan: Plan, sse: Array, leftover: Array) -> tuple[Solution, Doubt]:
+    """One step of refinement, from a pass that found the residuals' SSE and what is `leftover` of them in each direction.
+
+    The moments' rounding errors then bear on the small correction instead of on the whole response.
+    """
+    slopes = solution.slopes + solution.whitener[:, solution.kept] @ leftover
+    shift, response_shift = solution.shift[plan.chosen], solution.shift[-len(sse) :]
+    coef = with_constants(slopes, shift, plan, solution.lead_means, response_shift)
+    coef = np.where(np.isnan(solution.coef) | (solution.coef == 0), solution.coef, coef)
+    doubt = doubt._replace(coef_noise=doubt.coef_noise * np.minimum(1.0, 100 * doubt.se_error + 1e-14))
+    return with_sse(replace(solution, coef=coef, slopes=slopes), doubt, sse - (leftover * leftover).sum(axis=0))
 
 
 def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
@@ -95,7 +110,9 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
         gram, cross = rows[..., chosen], rows[..., first:]
     lead_means = lead_weight = None
     if moments.lead is not None:
-        lead_weight, lead_means, gram, cross, squares = _within_lead(narrow(moments.lead), chosen, first, gram, cross, squares)
+        lead_weight, lead_means, gram, cross, squares = _within_lead(
+            narrow(moments.lead), chosen, first, gram, cross, squares
+        )
     if plan.constant == "none":  # the constant joins the responses, to learn whether the columns span it
         cross, squares = side_by_side(cross, rows[..., :1]), side_by_side(squares, sums[..., :1])
 
@@ -137,8 +154,8 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
 
     sse = np.maximum(rounded(found.sse), 0.0)
     exact = sse + sse_noise <= exact_below
-    if moments.precise:
-        coef = np.where(np.abs(coef) <= np.minimum(coef_noise, 1e-20 * norms[..., None, first:] / column_norms[..., None]), 0.0, coef)
+    if moments.precise:  # what is left of an exact zero
+        coef = np.where(np.abs(coef) * column_norms[..., None] <= 1e-28 * norms[..., None, first:], 0.0, coef)
     unit_se = np.sqrt(unit_variance)
     if found.dependencies is not None:
         aliased = np.zeros(unit_se.shape, bool)
@@ -166,7 +183,8 @@ def _within_lead(
     count = len(chosen)
     between = row_products(coordinates[:count], coordinates)
     squares = squares - (coordinates[count:] * coordinates[count:]).sum(axis=-1)
-    return rounded(weight)[:, 0], sums / weight, gram - between[:, :count], cross - between[:, count:], squares
+    means = rearranged(np.ascontiguousarray, sums / weight)  # as a loaded model has them, since BLAS rounds by layout
+    return rounded(weight)[:, 0], means, gram - between[:, :count], cross - between[:, count:], squares
 
 
 def with_constants(

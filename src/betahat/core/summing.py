@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.core.block import Array, Block, Layout, position_keys
 from betahat.core.double import Double, Number, rearranged, rounded, row_products, sqrt, zeros
-from betahat.core.moments import Moments
+from betahat.core.moments import PER_GROUP, Moments
 
 _RUN = 256  # rows that BLAS sums at a time; its error grows with this
 _MOST_EXPANDED_CELLS = 2_000_000
@@ -28,29 +28,34 @@ def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array |
     )
 
 
-def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments]:
-    """The codes that occur, and the moments of each one's rows. The block has no coded terms."""
+def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:
+    """The codes that occur, the moments of each one's rows, and a flag per row left out. The block has no coded terms."""
     counts = np.bincount(codes)
     present = np.flatnonzero(counts)
     bounds = np.concatenate(([0], counts[present].cumsum()))
     if block.bulk or len(present) > _MOST_GROUPS_IN_NUMPY:
         from betahat.core.kernels import launch
 
-        order = launch.rows_by_code(codes, counts.cumsum() - counts)
-        return present, _from_totals(block.layout, launch.sum_products(block, precise, order, bounds)[0], precise)
-    runs = np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
-    each = [_in_numpy(block.take(rows), precise)[0] for rows in runs]
+        totals, _, left_out = launch.sum_products(
+            block, precise, launch.rows_by_code(codes, counts.cumsum() - counts), bounds
+        )
+        return present, _from_totals(block.layout, totals, precise), left_out
+    each = [
+        _in_numpy(block.take(rows), precise)[0] for rows in np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
+    ]
     stacked = {
-        name: rearranged(lambda *parts: np.stack(parts), *(getattr(moments, name) for moments in each))
-        for name in ("products", "squares", "shift", "spread", "low", "high", "probe")
+        name: rearranged(lambda *parts: np.stack(parts)[: len(present)], *(getattr(moments, name) for moments in each))
+        for name in PER_GROUP
     }
-    return present, replace(each[0], **stacked)
+    return present, replace(each[0], **stacked), block.left_out(block.stacked())
 
 
 def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Moments:
     sums, shift, low, high, probe, _ = totals
     both = Double(sums[:, 0], sums[:, 1])
-    moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe, precise)
+    moments = Moments(
+        layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe, precise
+    )
     moments.spread = moments.diagonal()
     return moments
 
@@ -82,7 +87,11 @@ def with_low_parts(block: Block, stacked: Array) -> Double:
 
 def expanded_cells(block: Block, values: Number) -> Number:
     """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
-    cells, first, rows = zeros((sum(term.cells for term in block.layout.coded), block.rows), values), 0, np.arange(block.rows)
+    cells, first, rows = (
+        zeros((sum(term.cells for term in block.layout.coded), block.rows), values),
+        0,
+        np.arange(block.rows),
+    )
     for term, codes in zip(block.layout.coded, block.codes, strict=True):
         cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
         first += term.cells

@@ -115,7 +115,9 @@ class Frame(InMemory):
         def cut(start: int, stop: int) -> Chunk:
             if stop - start == rows:
                 return Chunk(columns, rows)
-            return Chunk({name: take(column, slice(start, stop)) for name, column in columns.items()}, stop - start, start)
+            return Chunk(
+                {name: take(column, slice(start, stop)) for name, column in columns.items()}, stop - start, start
+            )
 
         return rows, all(map(_kernel_reads, arrays.values())), cut
 
@@ -123,7 +125,8 @@ class Frame(InMemory):
 class Matrices(InMemory):
     """Numeric matrices, dense or SciPy sparse, whose columns side by side are `names`."""
 
-    def __init__(self, matrices: Sequence[Any], names: Sequence[str], pandas_index: Any = None) -> None:
+    def __init__(self, matrices: Sequence[Any], names: tuple[str, ...], pandas_index: Any = None) -> None:
+        self.names: tuple[str, ...]
         self.names, self.pandas_index = names, pandas_index
         self._matrices = matrices
 
@@ -136,7 +139,11 @@ class Matrices(InMemory):
         raise AssertionError(name)
 
     def kind(self, name: str) -> Kind:
-        return kind_of_matrix(self._matrices[self._place(name)[0]])
+        return self.kinds()[self._place(name)[0]]
+
+    def kinds(self) -> list[Kind]:
+        """Of each matrix."""
+        return ["float32" if matrix.dtype.char in "ef" else "number" for matrix in self._matrices]
 
     def _slicer(self, request: Request) -> tuple[int, bool, Callable[[int, int], Chunk]]:
         def cut(start: int, stop: int) -> Chunk:
@@ -164,10 +171,6 @@ class _PanelColumns(Mapping[str, Column]):
 
     def __len__(self) -> int:
         return len(self._request.names)
-
-
-def kind_of_matrix(matrix: Any) -> Kind:
-    return "float32" if matrix.dtype.kind == "f" and matrix.dtype.itemsize <= 4 else "number"
 
 
 def _kernel_reads(array: Any) -> bool:

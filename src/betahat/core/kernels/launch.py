@@ -12,6 +12,7 @@ from betahat.core.kernels.staging import Stage
 
 _TYPES = {np.dtype(name): kind for kind, name in enumerate(("float64", "float32", "int64", "int32"))}
 _BLOCK_ROWS = 256
+_PRECISE_BLOCK_ROWS = 64  # the low parts' error grows as the square of this
 _KEY_STEPS = position_keys(0, _BLOCK_ROWS) + 0.5
 
 
@@ -53,7 +54,7 @@ def _describe(panels: list[Array], block_rows: int, keep: list[Any]) -> Array:
 
 def _stage(block: Block, precise: bool, order: Array | None, keep: list[Any]) -> Stage:
     count = block.layout.inputs
-    rows = _BLOCK_ROWS
+    rows = _PRECISE_BLOCK_ROWS if precise else _BLOCK_ROWS
     columns = _describe(block.panels + list(block.low_parts.values()), rows, keep)
     pitch = 8 * rows + 64  # the extra line keeps columns from sharing cache sets
     width = count + products.FAST_TILE

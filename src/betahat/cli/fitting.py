@@ -1,0 +1,255 @@
+"""The commands that fit a formula: fit, check, explain and compare."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import betahat as bh
+from betahat.cli.options import Data, Fitting, Formula, Json, Level, Predict, Reading, text, typed_rows, with_groups
+from betahat.cli.writing import print_json, records, show, write_tables
+from betahat.errors import BetahatError
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
+    from betahat.present.document import Part
+    from betahat.sources.base import Source
+
+
+class Format(StrEnum):
+    text = "text"
+    markdown = "markdown"
+    latex = "latex"
+
+
+@dataclass
+class Pictures:
+    report: Annotated[str | None, text("FILE", "Write a self-contained HTML report.")] = None
+    plot: Annotated[str | None, text("FILE", "Save a plot, as PNG, SVG or PDF.")] = None
+    plot_kind: Annotated[str, typer.Option(metavar="KIND", help="checks, fit, coefficients, partial or loss.")] = (
+        "checks"
+    )
+
+    def write(self, fit: "Fit", new: "Source | None" = None) -> None:
+        if self.plot:
+            fit.plot(self.plot_kind, self.plot)
+        if self.report:
+            fit.report(self.report, new)
+
+
+@dataclass
+class Extras:
+    test: Annotated[list[str] | None, text("HYPOTHESIS", 'Test restrictions, such as "a = b".')] = None
+    anova: Annotated[int | None, text("TYPE", "Add an ANOVA table of type 1 or 2.")] = None
+    vif: Annotated[bool, typer.Option("--vif", help="Add variance inflation factors.")] = False
+    standardized: Annotated[bool, typer.Option("--standardized", help="Add standardised coefficients.")] = False
+    press: Annotated[bool, typer.Option("--press", help="Add the leave-one-out prediction error.")] = False
+    augment: Annotated[str | None, text("FILE", "Write each row's residual, leverage and influence.")] = None
+    dfbetas: Annotated[str | None, text("FILE", "Write each row's pull on each coefficient.")] = None
+
+    def results(self, fit: "Fit", level: float) -> Iterator[tuple[str, Any, "list[Part]"]]:
+        """For each extra that was asked for: its key and value in JSON, and its words."""
+        from betahat.present import tables
+
+        if self.test:
+            tests = [fit.test(hypothesis, level) for hypothesis in self.test]
+            yield "tests", list(map(asdict, tests)), tables.test_parts(tests, level)
+        for key, title, table in (
+            (
+                "anova",
+                f"Analysis of variance, type {self.anova}",
+                None if self.anova is None else fit.anova(self.anova),
+            ),
+            ("vif", "Variance inflation", fit.vif() if self.vif else None),
+            ("standardized", "Standardised coefficients", fit.standardized(level) if self.standardized else None),
+        ):
+            if table is not None:
+                yield key, table.to_dicts(), tables.titled_table(title, table.to_dicts())
+        if self.press:
+            yield "press", (press := fit.press()), tables.press_parts(press, fit.n)
+
+
+def _check_outputs(source: "Source", *paths: str | None) -> None:
+    """Before the work, so that a slip in a path does not waste it."""
+    from betahat.output import check_target
+
+    targets = [check_target(path, source.paths) for path in paths if path]
+    if len(set(targets)) < len(targets):
+        raise BetahatError("Two outputs have the same path. Give each its own.")
+
+
+@with_groups
+def fit(
+    data: Data,
+    formula: Formula,
+    more_values: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    predict: Predict = None,
+    save: Annotated[str | None, text("FILE", "Save the model, for betahat predict.")] = None,
+    by: Annotated[list[str] | None, text("COLUMN", "Fit one model per group.")] = None,
+    out: Annotated[str | None, text("FILE", "Write the coefficients, as CSV or Parquet.")] = None,
+    checks: Annotated[bool, typer.Option(help="Check the assumptions.")] = True,
+    level: Level = 0.95,
+    as_json: Json = False,
+    *,
+    pictures: Pictures,
+    extras: Extras,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Fit a model, check its assumptions, and predict.
+
+    \b
+    Examples:
+      betahat fit houses.csv "price ~ sq_ft" --predict sq_ft=1000
+      betahat fit sales.xlsx "log(price) ~ sq_ft + type" --report report.html
+      betahat fit "logs/*.parquet" "y ~ x" --cluster user --json
+      betahat fit sales.csv "price ~ sq_ft" --by town --out towns.csv
+    """
+    from betahat.cli.prediction import predictions
+    from betahat.present.summary import summary_parts
+
+    if more_values and not predict:
+        raise BetahatError(f"{more_values[0]!r} is one argument too many. Put the formula in quotes.")
+    source = reading.open(data)
+    _check_outputs(source, save, out, pictures.report, pictures.plot, extras.augment, extras.dfbetas)
+    with fitting.keywords() as keywords:
+        if by:
+            if (
+                predict
+                or save
+                or pictures != Pictures()
+                or extras != Extras()
+                or keywords.keys() & {"cov", "cluster", "lags"}
+            ):
+                raise BetahatError(
+                    "--by gives each group's coefficients and classical errors. For more, fit a group on its own."
+                )
+            _write_groups(bh.ols_by(formula, source, by, level=level, **keywords), out, as_json, source)
+            return
+        result = bh.ols(formula, source, **keywords)
+        document = {
+            "formula": formula,
+            "terms": records(result.tidy_columns(level)),
+            "model": records(result.glance_columns())[0],
+        }
+        document |= {"missing": result.model.counts.missing, "notes": result.notes}
+        parts = summary_parts(result, level)
+        new = typed_rows(result, [*predict, *(more_values or ())]) if predict else None
+        if new is not None:
+            document["predictions"], words = predictions(result, new, level, "prediction", None)
+            parts += words
+        for key, value, words in extras.results(result, level):
+            document[key], parts = value, parts + words
+        if checks:
+            from betahat.present.verdicts import verdict_parts
+
+            document["checks"], parts = result.check().to_plain(), parts + verdict_parts(result.check())
+        pictures.write(result, new)
+        for path, table in (
+            (out, result.tidy_columns),
+            (extras.augment, result.augment),
+            (extras.dfbetas, result.dfbetas),
+        ):
+            if path:
+                columns = table(level) if path is out else {column.name: column for column in table()}  # type: ignore[call-arg]
+                write_tables([columns], path, source.paths)
+        if save:
+            result.save(save)
+    print_json(document) if as_json else show(parts)
+
+
+def _write_groups(table: Any, out: str | None, as_json: bool, source: "Source") -> None:
+    from betahat.present.tables import group_parts
+
+    if out:
+        write_tables([{column.name: column for column in table}], out, source.paths)
+    if as_json:
+        print_json({"terms": table.to_dicts()})
+    elif not out:
+        show(group_parts(table.head(200).to_dicts(), len(table)))
+
+
+@with_groups
+def check(
+    data: Data,
+    formula: Formula,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any check finds a problem.")] = False,
+    as_json: Json = False,
+    *,
+    pictures: Pictures,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Say whether the assumptions hold, and what to do if not.
+
+    \b
+    Examples:
+      betahat check sales.csv "price ~ sq_ft" --plot checks.png
+      betahat check sales.csv "price ~ sq_ft" --strict --json
+    """
+    from betahat.present.verdicts import verdict_parts
+
+    source = reading.open(data)
+    _check_outputs(source, pictures.report, pictures.plot)
+    with fitting.keywords() as keywords:
+        result = bh.ols(formula, source, **keywords)
+        checks = result.check()
+        pictures.write(result)
+        if as_json:
+            print_json({"formula": formula, "checks": checks.to_plain(), "statistics": checks.statistics_to_plain()})
+        else:
+            show(verdict_parts(checks, detailed=True))
+    if strict and any(found.status == "problem" for found in checks.values()):
+        raise typer.Exit(1)
+
+
+def _print_page(page: Any, format: Format) -> None:
+    if format is Format.text:
+        show(page.parts)
+    else:
+        print(page.to_markdown() if format is Format.markdown else page.to_latex(), end="")
+
+
+@with_groups
+def explain(
+    data: Data,
+    formula: Formula,
+    predict: Predict = None,
+    format: Format = Format.text,
+    *,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Show the derivation of a fit, step by step, from your own numbers.
+
+    \b
+    Examples:
+      betahat explain houses.csv "price ~ sq_ft" --predict sq_ft=1000
+      betahat explain houses.csv "price ~ sq_ft" --format markdown > working.md
+    """
+    with fitting.keywords() as keywords:
+        result = bh.ols(formula, reading.open(data), **keywords)
+        _print_page(result.explain(typed_rows(result, predict) if predict else None), format)
+
+
+@with_groups
+def compare(
+    data: Data,
+    formulas: Annotated[list[str], typer.Argument(metavar="FORMULA...", help="Two or more, each in quotes.")],
+    test: Annotated[bool, typer.Option(help="Test nested models, which must share their rows.")] = True,
+    format: Format = Format.text,
+    *,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Set models side by side, with F tests where they are nested.
+
+    \b
+    Example:
+      betahat compare sales.csv "price ~ sq_ft" "price ~ sq_ft + type" --format latex
+    """
+    source = reading.open(data)
+    with fitting.keywords() as keywords:
+        _print_page(bh.compare(*(bh.ols(formula, source, **keywords) for formula in formulas), test=test), format)

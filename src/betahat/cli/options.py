@@ -1,0 +1,120 @@
+"""The arguments and options that commands share, and what they open."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, is_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from betahat.errors import BetahatError, missing_extra
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
+    from betahat.sources.base import Source
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA", help="A CSV, Excel, Parquet or Arrow file, a glob, a folder, or - for standard input."
+    ),
+]
+Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "price ~ sq_ft + type".')]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Level = Annotated[float, typer.Option(help="The level of intervals and ranges.")]
+Predict = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A new row to predict. Separate values with commas.")
+]
+
+
+def text(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+@dataclass
+class Reading:
+    sep: Annotated[str | None, text("CHAR", "The file's column separator.")] = None
+    decimal: Annotated[str | None, text("CHAR", "The file's decimal mark, . or ,")] = None
+    encoding: Annotated[str | None, text("NAME", "The file's text encoding, such as cp1252.")] = None
+    sheet: Annotated[str | None, text("NAME", "The workbook's sheet.")] = None
+    skip: Annotated[int | None, text("N", "The number of lines above the header.")] = None
+    date_format: Annotated[str | None, text("FORMAT", "How dates are written, such as %d/%m/%Y.")] = None
+
+    def open(self, data: str) -> "Source":
+        from betahat.sources.files import read
+
+        return read(data, **asdict(self))
+
+
+@dataclass
+class Fitting:
+    weights: Annotated[str | None, text("COLUMN", "Inverse variances.")] = None
+    frequency: Annotated[str | None, text("COLUMN", "How many observations each row stands for.")] = None
+    cov: Annotated[str | None, text("KIND", "Standard errors: classical, HC0 to HC3, HAC, CR1 or CR2.")] = None
+    cluster: Annotated[list[str] | None, text("COLUMN", "Cluster the errors. Give it twice for two ways.")] = None
+    lags: Annotated[int | None, text("N", "The lags of HAC.")] = None
+    scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None
+
+    @contextmanager
+    def keywords(self) -> Iterator[dict[str, Any]]:
+        """The options that were given, as `ols` takes them, with a client that lasts as long as the block."""
+        given = {name: value for name, value in asdict(self).items() if value not in (None, []) and name != "scheduler"}
+        if self.cluster and len(self.cluster) == 1:
+            given["cluster"] = self.cluster[0]
+        if self.scheduler is None:
+            yield given
+            return
+        try:
+            from distributed import Client
+
+            client = Client(self.scheduler, timeout=10, set_as_default=False)
+        except ImportError:
+            raise BetahatError(missing_extra("--scheduler", "dask")) from None
+        except (OSError, ValueError) as error:
+            raise BetahatError(f"Cannot reach a Dask scheduler at {self.scheduler}: {error}") from None
+        with client:
+            yield given | {"client": client}
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out a command's dataclass parameters as options of their own, which Typer cannot do."""
+    signature = inspect.signature(command)
+    groups = {name: own.annotation for name, own in signature.parameters.items() if is_dataclass(own.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def spelled_out(**values: Any) -> None:
+        built = {name: groups[name](**{member: values.pop(member) for member in members[name]}) for name in groups}
+        command(**values, **built)
+
+    own = [parameter for name, parameter in signature.parameters.items() if name not in groups]
+    every = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *(p for group in members.values() for p in group.values()))]
+    spelled_out.__signature__ = signature.replace(parameters=every)  # type: ignore[attr-defined]
+    spelled_out.__annotations__ = {parameter.name: parameter.annotation for parameter in every}
+    return spelled_out
+
+
+def typed_rows(fit: "Fit", typed: Sequence[str]) -> "Source":
+    """Rows from words such as `sq_ft=1000,type=flat`. A name that comes again starts the next row."""
+    from betahat.errors import suggestion
+    from betahat.sources.files import typed_values
+
+    structure = fit.model.design.structure
+    names = [*structure.predictors, *filter(None, [structure.spec.weights])]
+    by_spelling = {name.casefold(): name for name in names}
+    border = rf"\s*[,;]\s*(?=[^,;=]+=)|\s+(?=(?:{'|'.join(map(re.escape, names))})\s*=)"
+    pairs: dict[str, list[str]] = {}
+    for piece in (piece for word in typed for piece in re.split(border, word, flags=re.IGNORECASE)):
+        name, sign, value = (part.strip(" `") for part in piece.partition("="))
+        if not sign:
+            raise BetahatError(f"{piece!r} should be NAME=VALUE, as in {(names or ['x'])[0]}=1000.")
+        if name not in names and name.casefold() not in by_spelling:
+            raise BetahatError(f"The model has no predictor {name!r}. {suggestion(name, names)}")
+        pairs.setdefault(name if name in names else by_spelling[name.casefold()], []).append(value)
+    rows = max(map(len, pairs.values()))
+    if lacking := [name for name in structure.predictors if len(pairs.get(name, ())) not in (1, rows)]:
+        raise BetahatError(f"Each prediction needs a value for {lacking[0]!r}. Add {lacking[0]}=VALUE.")
+    return typed_values({name: values * (rows // len(values)) for name, values in pairs.items()}, structure.kinds)

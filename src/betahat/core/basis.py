@@ -1,0 +1,140 @@
+"""The shifted, orthonormal basis of a fitted design, in which every later statistic is worked out.
+
+Its directions are the lead's cells, if there is a lead, then the other columns made orthonormal to all before them.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.core.combining import Combination
+from betahat.core.double import Double, Number, rounded, side_by_side, widen, zeros
+from betahat.core.moments import Moments
+from betahat.core.solving import EPS, Plan, Solution, with_constants
+
+_MOST_ROW_ERROR = 2e-11
+
+
+class Basis:
+    def __init__(self, moments: Moments, plan: Plan, solution: Solution) -> None:
+        self.moments, self.plan, self.solution, self.layout = moments, plan, solution, moments.layout
+        lead_weight = np.empty(0) if moments.lead is None else rounded(moments.lead)[:, 0]
+        self.lead_present = lead_weight > 0
+        self.lead_weight = lead_weight[self.lead_present]
+        self.rank = int(solution.rank)
+
+    @cached_property
+    def contrasts(self) -> Array:
+        """Each coefficient, in the solution's order, as a combination of the fit's coordinates."""
+        rest, cells = self.solution.loadings[:, self.solution.kept], len(self.lead_weight)
+        if not cells:
+            return rest
+        found = np.zeros((len(rest), self.rank))
+        found[:, cells:] = rest
+        found[np.arange(cells), np.arange(cells)] = self.lead_weight**-0.5
+        if self.plan.constant == "lead contrasts":
+            found[1:cells, 0] = -found[0, 0]
+        return found
+
+    def coordinates_of(self, columns: Array) -> Array:
+        """The coordinates (rank × columns) of layout columns less their shift."""
+        moments, solution = self.moments.shifted_to(self.solution.shift), self.solution
+        narrow = widen if moments.precise else rounded
+        cross = narrow(moments.products)[self.plan.chosen][:, columns]
+        if moments.lead is None:
+            return rounded(solution.whitener[:, solution.kept].mT @ cross)
+        sums = narrow(moments.lead)[self.lead_present][:, columns]
+        within = cross - self._lead_means.mT @ sums
+        rest = rounded(solution.whitener[:, solution.kept].mT @ within)
+        return np.concatenate((rounded(sums) / np.sqrt(self.lead_weight)[:, None], rest))
+
+    @property
+    def _lead_means(self) -> Number:
+        assert self.solution.lead_means is not None
+        return self.solution.lead_means[:, : len(self.plan.chosen)]
+
+    @cached_property
+    def needs_precision(self) -> bool:
+        """Whether float64 would lose too much in a row's coordinates or residual."""
+        if not isinstance(self.solution.whitener, Double):
+            return False
+        moments, solution, chosen = self.moments, self.solution, self.plan.chosen
+        lengths = np.sqrt(np.abs(moments.shifted_to(solution.shift).diagonal()))
+        if self.plan.formed is not None:
+            lengths = np.where(self.plan.formed, moments.norms(), lengths)
+        size = lengths[chosen] @ np.abs(rounded(solution.slopes)) + lengths[self.layout.regressors :]
+        growth = [
+            *(lengths[chosen] @ np.abs(rounded(solution.whitener))),
+            *(size / np.sqrt(np.where(solution.sse, solution.sse, np.inf))),
+        ]
+        return bool(EPS * max(growth) > _MOST_ROW_ERROR)
+
+    def _combination(self, on_chosen: Number, on_responses: Array | None) -> Combination:
+        """Outputs measured, where there is a lead, from their mean in each of its cells."""
+        layout, outputs = self.layout, on_chosen.shape[1]
+        weights = zeros((layout.width, outputs), on_chosen)
+        weights[self.plan.chosen] = on_chosen
+        if on_responses is not None:
+            weights[layout.regressors :] = on_responses
+        lead = None
+        if self.solution.lead_means is not None:
+            lead = zeros((layout.lead_cells, outputs), on_chosen)
+            every = np.r_[self.plan.chosen, layout.regressors : layout.width]
+            lead[self.lead_present] = -(self.solution.lead_means @ weights[every])
+        return Combination(self.solution.shift, weights, lead)
+
+    def _finished(self, combination: Combination, precise: bool) -> Combination:
+        if precise:
+            return combination
+        shift, weights, lead = combination
+        return Combination(shift, rounded(weights), None if lead is None else rounded(lead))
+
+    def residuals(self, responses: Array, with_coordinates: bool = False, precise: bool = False) -> Combination:
+        """Residuals combined by `responses` (responses × outputs), then the row's coordinates other than the lead's."""
+        on_chosen = -(self.solution.slopes @ responses)
+        if with_coordinates:
+            on_chosen = side_by_side(on_chosen, self.solution.whitener[:, self.solution.kept])
+            responses = np.pad(responses, ((0, 0), (0, int(self.solution.kept.sum()))))
+        return self._finished(self._combination(on_chosen, responses), precise or self.needs_precision)
+
+    @cached_property
+    def predictions(self) -> Combination:
+        """For blocks without responses: each response's fitted value."""
+        first = self.layout.regressors
+        shift, weights, lead = self._combination(self.solution.slopes, -np.eye(self.layout.responses))
+        weights[0] = weights[0] + shift[first:]
+        return self._finished(Combination(shift[:first], weights[:first], lead), self.needs_precision)
+
+    @cached_property
+    def new_coordinates(self) -> Combination:
+        """For blocks without responses: a row's coordinates other than the lead's, then each dependency's value."""
+        solution, first = self.solution, self.layout.regressors
+        on_chosen = solution.whitener[:, solution.kept]
+        if solution.dependencies is not None:
+            on_chosen = side_by_side(on_chosen, solution.dependencies[:, ~solution.kept])
+        shift, weights, lead = self._combination(on_chosen, None)
+        return self._finished(Combination(shift[:first], weights[:first], lead), self.needs_precision)
+
+    @cached_property
+    def dependencies(self) -> Array:
+        """Per aliased column, the coefficients (in the solution's order) of a combination that is zero in every row."""
+        solution = self.solution
+        if solution.dependencies is None:
+            return np.empty((len(solution.coef), 0))
+        shift = solution.shift[self.plan.chosen]
+        return with_constants(solution.dependencies[:, ~solution.kept], shift, self.plan, solution.lead_means)
+
+    def dependency_slack(self) -> Array:
+        """How far from zero rounding may leave each dependency in one row."""
+        if self.solution.dependencies is None:
+            return np.empty(0)
+        typical = self.moments.norms() / np.sqrt(rounded(self.moments.products)[0, 0])
+        weights = np.abs(rounded(self.solution.dependencies)[:, ~self.solution.kept])
+        return (np.maximum(100 * self.plan.eps, 1e-12) * typical)[self.plan.chosen] @ weights
+
+    def lead_places(self, codes: Array) -> Array:
+        """The direction of each of the lead's cells."""
+        return codes if self.lead_present.all() else (self.lead_present.cumsum() - 1).clip(0)[codes]

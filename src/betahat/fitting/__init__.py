@@ -1,0 +1,1 @@
+"""From a formula and a source to a fitted model, and later passes over its rows."""

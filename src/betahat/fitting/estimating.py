@@ -1,0 +1,111 @@
+"""The fit itself: fold by the fast route, and again by the precise one if the solve shows that digits were lost."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.core.moments import Moments
+from betahat.core.solving import PROMISE, Doubt, refined, solve, with_sse
+from betahat.errors import BetahatError, listing
+from betahat.fitting.counting import Counts, Summary, summarise
+from betahat.fitting.learning import learn_design
+from betahat.fitting.model import Model
+from betahat.fitting.rows import Rows
+from betahat.formula.design import Design
+from betahat.formula.structure import Spec
+from betahat.sources.base import Source, quietly
+
+# Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
+_HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
+
+
+def fit_model(spec: Spec, source: Source, precise: bool = False) -> Model:
+    """Fit on all the rows of a source. With `precise`, the fast route is not tried."""
+    return quietly(_fit, learn_design(spec, source), source, precise)
+
+
+def fold_summary(design: Design, source: Source, precise: bool) -> Summary:
+    return source.fold(partial(summarise, design, precise), design.structure.fit_request)
+
+
+def _fit(design: Design, source: Source, precise: bool) -> Model:
+    summary = fold_summary(design, source, precise)
+    check_usable(summary.counts)
+    if (scale := summary.moments.rescaling()) is not None:
+        design = replace(design, scale=tuple(scale.tolist()))
+        summary = fold_summary(design, source, precise)
+    design = without_unused_levels(design, summary.counts)
+    hand_sized = summary.counts.used < _HAND_SIZED_ROWS and design.layout.width <= _HAND_SIZED_COLUMNS
+    target = _HAND_SIZED_ERROR if hand_sized else PROMISE
+    model, doubt = solved(design, summary)
+    if not (model.error <= target or precise):
+        model, doubt = solved(design, fold_summary(design, source, True))
+    if model.moments.precise and model.error - doubt.se_error > target / 30:
+        solution, doubt = refined(
+            model.solution, doubt, model.design.plan, *Rows(model, source).precise_residual_sums()
+        )
+        model = replace(model, solution=solution, error=float(doubt.error(solution, model.n)))
+    if design.scale is not None:
+        _check_representable(model)
+    return model
+
+
+def solved(design: Design, summary: Summary) -> tuple[Model, Doubt]:
+    solution, doubt = solve(summary.moments, design.plan)
+    if solution.rank >= summary.counts.observations:
+        solution, doubt = with_sse(solution, doubt, np.zeros_like(solution.sse))
+    model = Model(design, *summary, solution, float(doubt.error(solution, summary.counts.observations)))
+    if design.lead is None or solution.dependencies is None or model.error >= 1 or not _lead_displaced_a_column(model):
+        return model, doubt
+    in_order = replace(design, lead_text=None)
+    return solved(in_order, Summary(moved_moments(summary, design, in_order), summary.counts))
+
+
+def _lead_displaced_a_column(model: Model) -> bool:
+    """The lead is solved first. If that aliases a column that precedes it, R would drop one of the lead's instead."""
+    lead_columns = model.design.columns < 0
+    earlier = np.flatnonzero(model.aliased) < lead_columns.argmax()
+    return bool(model.null_vectors[lead_columns][:, earlier].any())
+
+
+def moved_moments(summary: Summary, old: Design, new: Design) -> Moments:
+    """Moments laid out for `old`, laid out for a design with the same or more levels."""
+    places = {key: place for place, key in enumerate(new.column_keys())}
+    return summary.moments.moved(new.layout, np.array([places[key] for key in old.column_keys()]))
+
+
+def check_usable(counts: Counts) -> None:
+    if counts.used:
+        return
+    if not counts.rows:
+        raise BetahatError("The data has no rows.")
+    reasons = [f"{name!r} is missing in {count:,}" for name, count in counts.missing.items()]
+    if counts.incomplete < counts.rows:
+        reasons.append(f"{counts.rows - counts.incomplete:,} have a weight of zero")
+    raise BetahatError(f"None of the {counts.rows:,} rows is usable: {listing(reasons)}.")
+
+
+def without_unused_levels(design: Design, counts: Counts) -> Design:
+    levels = {}
+    for text, found in design.levels.items():
+        levels[text] = found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
+        if len(used := levels[text].used()) < 2:
+            raise BetahatError(
+                f"{found.name!r} is {found.values[used[0]]!r} in every row used, so it cannot explain anything. "
+                "Leave it out of the formula."
+            )
+    return design if levels == design.levels else replace(design, levels=levels)
+
+
+def _check_representable(model: Model) -> None:
+    solution = model.solution
+    scaled = np.fmax(np.abs(solution.coef), solution.unit_se[:, None] * model.scaled_sigma)[model.design.order]
+    sizes = scaled * model.coef_units
+    lost = (np.isinf(sizes) | ((sizes < 1e-307) & (scaled > 0))).any(axis=1)
+    if lost.any() or not np.isfinite(model.coef_units).all():
+        raise BetahatError(
+            f"The coefficient of {model.design.names[lost.argmax()]} is beyond the range of float64. Rescale that column or the response."
+        )

@@ -1,0 +1,102 @@
+"""A factor's levels: gathered from chunks, put in order, and matched against new rows."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.columns import Labels, Level, level_text
+from betahat.core.block import Array
+from betahat.errors import BetahatError, suggestion
+from betahat.formula.functions import FACTOR, options
+from betahat.formula.structure import variable_label
+from betahat.formula.syntax import Node
+from betahat.limits import MOST_COLUMNS
+
+_BOOLEANS = {"yes": "true", "no": "false"}
+
+
+class Levels(NamedTuple):
+    """One factor's levels, the baseline first. It is also the state of the fold that finds them."""
+
+    name: str
+    values: tuple[Level, ...]
+    declared: bool = False
+    unused: frozenset[int] = frozenset()  # levels that no row of the fit has; they get no coefficient
+
+    @staticmethod
+    def of(factor: Node, column: Labels) -> Levels:
+        labels = column.labels
+        if len(labels) > MOST_COLUMNS:
+            labels = labels[np.unique(column.codes[column.codes >= 0])]
+        return Levels(variable_label(factor), tuple(labels[: MOST_COLUMNS + 1].tolist()), column.declared)._checked()
+
+    def merge(self, other: Levels) -> Levels:
+        if other.values == self.values:
+            return self
+        known = set(self.values)
+        places = self.places(other.values)
+        values = [
+            *self.values,
+            *(v for v, place in zip(other.values, places, strict=True) if place < 0 and v not in known),
+        ]
+        if any(isinstance(value, str) for value in values):
+            values = [level_text(value) for value in values]
+        return Levels(self.name, tuple(values if self.declared else sorted(values)), self.declared)._checked()
+
+    def _checked(self) -> Levels:
+        if len(self.values) > MOST_COLUMNS:
+            raise BetahatError(
+                f"{self.name!r} has more than {MOST_COLUMNS:,} distinct values, the limit for a category. "
+                "If it identifies rows, leave it out of the formula; if it holds numbers or dates, convert it."
+            )
+        return self
+
+    def with_baseline(self, factor: Node) -> Levels:
+        """With the level that `C(x, base=)` names moved to the front."""
+        if not factor.calls(*FACTOR) or "base" not in options(factor):
+            return self
+        base = options(factor)["base"]
+        place = self.places([base], loosely=True)[0]
+        if place < 0:
+            raise BetahatError(
+                f"{self.name!r} has no level {level_text(base)!r} to be the baseline. {self.offer(base)}"
+            )
+        return self._replace(values=(self.values[place], *self.values[:place], *self.values[place + 1 :]))
+
+    def used(self) -> list[int]:
+        return [place for place in range(len(self.values)) if place not in self.unused]
+
+    def offer(self, label: Level) -> str:
+        return suggestion(level_text(label), [level_text(self.values[place]) for place in self.used()])
+
+    def places(self, labels: list[Level] | tuple[Level, ...], loosely: bool = False) -> list[int]:
+        """Each label's place among the levels, or -1. `6` matches `"6"`; `loosely`, case and spacing may differ too."""
+        found = [-1] * len(labels)
+        for spelling in (lambda level: level, level_text, _loose)[: 2 + loosely]:
+            index: dict[Level, int] = {}
+            for place, level in enumerate(self.values):
+                index[spelling(level)] = -1 if spelling(level) in index else place
+            found = [
+                place if place >= 0 else index.get(spelling(label), -1)
+                for place, label in zip(found, labels, strict=True)
+            ]
+            if min(found, default=0) >= 0:
+                break
+        return found
+
+    def codes(self, column: Labels, new_rows: bool) -> Array:
+        """Each row's level, or -1 if it is missing, or -2 if the level is unknown."""
+        labels = tuple(column.labels.tolist())
+        if labels == self.values and not (new_rows and self.unused):
+            return column.codes
+        places = [
+            -2 if place < 0 or (new_rows and place in self.unused) else place for place in self.places(labels, new_rows)
+        ]
+        return np.array([*places, -1], np.int32).take(column.codes)
+
+
+def _loose(level: Level) -> str:
+    text = " ".join(level_text(level).split()).casefold()
+    return _BOOLEANS.get(text, text)

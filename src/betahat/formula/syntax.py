@@ -1,0 +1,210 @@
+"""The closed grammar of formulas: text to a tree. Nothing in a formula is ever run as Python."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple, NoReturn
+
+from betahat.errors import FormulaError
+from betahat.limits import MOST_FORMULA_LENGTH, MOST_NESTING
+
+_PLAIN_NAME = r"(?:[^\W\d]|\.+[^\W\d])[\w.]*"
+_TOKEN = re.compile(
+    rf"""\s*(?:
+        (?P<name>{_PLAIN_NAME}) | (?P<quoted>`(?:[^`\\]|\\.)+`) | (?P<string>"[^"]*"|'[^']*')
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
+      | (?P<sign>\*\*|[<>=!]=|[-+*/:^~(),.<>=]) | (?P<end>\Z) | (?P<stray>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_BINDING = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
+
+
+@dataclass(frozen=True)
+class Node:
+    """An expression. Two are equal when their canonical texts are."""
+
+    text: str
+    # One of name, number, string, dot, group, negate, power, chain (`value` holds its signs), call, keyword.
+    kind: str = field(compare=False)
+    value: Any = field(default=None, compare=False)
+    parts: tuple[Node, ...] = field(default=(), compare=False)
+    position: int = field(default=0, compare=False)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, each after its parts. Options of a call, such as a baseline, are not expressions."""
+        for part in self.parts[:1] if self.kind == "call" else self.parts:
+            yield from part.walk()
+        yield self
+
+    def names(self) -> list[str]:
+        """The columns that it reads."""
+        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
+
+    def calls(self, *functions: str) -> bool:
+        return self.kind == "call" and self.value in functions
+
+    @property
+    def label(self) -> str:
+        """As results show it: a bare column goes without backticks."""
+        return self.value if self.kind == "name" else self.text
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula must spell it."""
+    return name if re.fullmatch(_PLAIN_NAME, name) else "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
+
+
+def name_node(name: str, position: int = 0) -> Node:
+    return Node(quote(name), "name", name, position=position)
+
+
+def power_node(base: Node, exponent: Node) -> Node:
+    return Node(f"{base.text}^{exponent.text}", "power", parts=(base, exponent), position=base.position)
+
+
+def refuse(formula: str, position: int, reason: str) -> NoReturn:
+    """Raise an error that points at a place in the formula."""
+    start = max(0, position - 50)
+    excerpt = re.sub(r"\s", " ", formula[start : position + 25])
+    raise FormulaError(f"{reason}\n    {excerpt}\n    {' ' * (position - start)}^")
+
+
+class _Token(NamedTuple):
+    kind: str
+    text: str
+    position: int
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        if len(text) > MOST_FORMULA_LENGTH:
+            raise FormulaError(
+                f"The formula has {len(text):,} characters, and the limit is {MOST_FORMULA_LENGTH:,}. "
+                "A dot stands for all other columns, as in 'y ~ .'."
+            )
+        self.text, self.depth = text, 0
+        self.tokens = (
+            _Token(m.lastgroup or "", m[m.lastgroup or 0], m.start(m.lastgroup or 0))
+            for m in _TOKEN.finditer(text.rstrip())
+        )
+        self.token = _Token("", "", 0)
+        self.advance()
+
+    def advance(self) -> _Token:
+        passed, self.token = self.token, next(self.tokens, self.token)
+        if self.token.kind == "stray":
+            hint = (
+                "It is never closed." if self.token.text in "`'\"" else "Put a column name that has it in `backticks`."
+            )
+            self.fail(f"A formula cannot have {self.token.text!r} here. {hint}")
+        return passed
+
+    def fail(self, reason: str) -> NoReturn:
+        refuse(self.text, self.token.position, reason)
+
+    def at(self, *signs: str) -> bool:
+        return self.token.kind == "sign" and self.token.text in signs
+
+    def expect(self, sign: str, reason: str) -> None:
+        if not (self.at(sign) if sign else self.token.kind == "end"):
+            if self.token.kind not in ("sign", "end"):
+                reason = (
+                    f"An operator such as + is missing before {self.token.text}. A name with spaces needs `backticks`."
+                )
+            self.fail(reason)
+        self.advance()
+
+    def finish(self) -> None:
+        self.expect("", f"{self.token.text!r} does not belong here.")
+
+    def expression(self, level: int = 0) -> Node:
+        """Operators of one strength make a flat chain, so that a long sum is no deeper than a short one."""
+        if level == len(_BINDING):
+            return self.unary()
+        parts, signs = [self.expression(level + 1)], []
+        while self.at(*_BINDING[level]):
+            signs.append(self.advance().text)
+            parts.append(self.expression(level + 1))
+        if not signs:
+            return parts[0]
+        rest = "".join(
+            (sign if sign in "/:" else f" {sign} ") + part.text for sign, part in zip(signs, parts[1:], strict=True)
+        )
+        return Node(parts[0].text + rest, "chain", tuple(signs), tuple(parts), parts[0].position)
+
+    def unary(self) -> Node:
+        self.depth += 1
+        if self.depth > MOST_NESTING:
+            self.fail(f"The formula nests more than {MOST_NESTING} deep, which is the limit.")
+        if self.at("-", "+"):
+            sign, node = self.advance(), self.unary()
+            if sign.text == "-":
+                node = Node(f"-{node.text}", "negate", parts=(node,), position=sign.position)
+        else:
+            node = self.atom()
+            if self.at("^", "**"):
+                self.advance()
+                node = power_node(node, self.unary())
+        self.depth -= 1
+        return node
+
+    def atom(self) -> Node:
+        kind, text, position = self.token
+        if kind == "end" or (kind == "sign" and text not in ("(", ".")):
+            self.fail("A column name or a number is missing here.")
+        self.advance()
+        if kind == "name" and self.at("("):
+            return self.call(text, position)
+        if kind in ("name", "quoted"):
+            return name_node(re.sub(r"\\([`\\])", r"\1", text[1:-1]) if kind == "quoted" else text, position)
+        if kind == "number":
+            return Node(text, kind, float(text), position=position)
+        if kind == "string":
+            return Node(text, kind, text[1:-1], position=position)
+        if text == ".":
+            return Node(text, "dot", position=position)
+        inner = self.expression()
+        self.expect(")", "A closing parenthesis is missing here.")
+        return Node(f"({inner.text})", "group", parts=(inner,), position=position)
+
+    def call(self, function: str, position: int) -> Node:
+        from betahat.formula.functions import check_call, check_name
+
+        check_name(self.text, function, position)
+        parts: list[Node] = []
+        while not parts or self.at(","):
+            self.advance()
+            part = self.expression()
+            if part.kind == "name" and self.at("="):
+                self.advance()
+                given = self.expression()
+                part = Node(f"{part.text}={given.text}", "keyword", part.value, (given,), part.position)
+            parts.append(part)
+        self.expect(")", "A closing parenthesis is missing here.")
+        node = Node(f"{function}({', '.join(part.text for part in parts)})", "call", function, tuple(parts), position)
+        check_call(self.text, node)
+        return node
+
+
+@lru_cache(maxsize=256)
+def parse_formula(text: str) -> tuple[Node, Node]:
+    """The left and right sides."""
+    parser = _Parser(text)
+    if parser.at("~"):
+        parser.fail("The column to predict is missing before the ~, as in 'price ~ sq_ft'.")
+    left = parser.expression()
+    parser.expect("~", "A formula needs a ~ after the column to predict, as in 'price ~ sq_ft'.")
+    right = parser.expression()
+    parser.finish()
+    return left, right
+
+
+def parse_expression(text: str) -> Node:
+    parser = _Parser(text)
+    node = parser.expression()
+    parser.finish()
+    return node

@@ -1,0 +1,1 @@
+"""Covariances, tests, intervals and influence, all worked out in the orthonormal basis of a fit."""

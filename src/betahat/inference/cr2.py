@@ -1,0 +1,165 @@
+"""CR2 and its degrees of freedom, from a small matrix of moments per cluster and never a matrix over its rows.
+
+Let Z hold a cluster's coordinates Q, and beside them W·Q if there are weights. With the identity as the working
+covariance, its residuals have covariance I + Z·C·Z', for a C that all clusters share. CR2 multiplies them by
+A = (I + Z·C·Z')^-½, and Z'·A = (I + S·C)^-½·Z' with S = Z'Z, so only S and Z'e are needed.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array, Block, Layout
+from betahat.core.keyed import KeyedSums
+from betahat.core.summing import group_moments
+from betahat.core.threads import ordered_map
+from betahat.errors import BetahatError
+from betahat.fitting.rows import Projection
+from betahat.inference.clusters import cluster_places
+
+MOST_ENTRIES = 100_000_000
+_SERIES_REACH = 0.03
+_BATCH_ENTRIES = 2**17
+
+
+class ClusterMoments(NamedTuple):
+    by_cluster: KeyedSums  # products of [1, Z, e]
+
+    def merge(self, other: ClusterMoments) -> ClusterMoments:
+        _check_size(max(len(self.by_cluster.sums), len(other.by_cluster.sums)), self.by_cluster.sums.shape[1])
+        return ClusterMoments(self.by_cluster.merge(other.by_cluster))
+
+
+def _check_size(clusters: int, width: int) -> None:
+    if clusters * width**2 > MOST_ENTRIES:
+        raise BetahatError(
+            f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the limit of "
+            f"{MOST_ENTRIES:,} numbers. Use cov='CR1', which is as good when there are many clusters of like size."
+        )
+
+
+def cluster_moments(cluster: str, with_lead: bool, mean_weight: float, projection: Projection) -> ClusterMoments:
+    """Weights are taken relative to `mean_weight`, and coordinates to match, so that all entries are of one scale."""
+    keys, places = cluster_places(projection, [cluster])
+    weighted = projection.weights is not None
+    width = 2 + (1 + weighted) * (len(projection.coordinates) + with_lead * len(projection.lead_weight))
+    _check_size(len(keys[0]), width)
+    sums, step = (
+        np.zeros((len(keys[0]), width, width)),
+        max(1, 2**24 // width) if with_lead else max(1, projection.rows),
+    )
+    for start in range(0, projection.rows, step):
+        rows = slice(start, start + step)
+        coordinates, residual = (
+            projection.all_coordinates(rows) if with_lead else projection.coordinates[:, rows],
+            projection.residual[rows],
+        )
+        panels = [coordinates.T, residual]
+        if projection.weights is not None:
+            root = np.sqrt(mean_weight)
+            panels = [coordinates.T * root, (coordinates * (projection.weights[rows] / root)).T, residual * root]
+        frequency = None if projection.frequency is None else projection.frequency[rows]
+        block = Block(Layout(width - 1, 0), panels, len(residual), weights=frequency, bulk=projection.chunk.bulk)
+        present, moments, _ = group_moments(block, places[rows])
+        if step >= projection.rows:
+            return ClusterMoments(KeyedSums(keys, moments.about_zero()))
+        sums[present] += moments.about_zero()
+    return ClusterMoments(KeyedSums(keys, sums))
+
+
+class Adjusted:
+    """The adjusted scores of all clusters, and what Satterthwaite's approximation needs of them."""
+
+    def __init__(self, moments: Array, weighted: bool, skipped: int) -> None:
+        """`skipped` leading directions of the basis are not among the moments."""
+        grams, crosses = moments[:, 1:-1, 1:-1], moments[:, 1:-1, -1]
+        size = grams.shape[1]
+        rank, self.skipped = size // (1 + weighted), skipped
+        self.shared = -np.eye(size)
+        if weighted:
+            identity = np.eye(rank)
+            self.shared = np.block([[grams[:, rank:, rank:].sum(axis=0), -identity], [-identity, 0 * identity]])
+        step = max(1, _BATCH_ENTRIES // max(1, size) ** 2)
+        batches = [(grams[at : at + step], crosses[at : at + step]) for at in range(0, len(grams), step)]
+        parts = list(zip(*ordered_map(partial(_adjust, self.shared, rank), batches), strict=True))
+        self.scores, self.reach, self.own = map(np.concatenate, parts[:3])
+        self.unseen = sum(parts[3])
+
+    def degrees_of_freedom(self, contrasts: Array) -> float:
+        """Satterthwaite's for one contrast, and its extension by Tipton and Pustejovsky for several."""
+        contrasts = contrasts[:, self.skipped :]
+        clusters, size, rank = self.reach.shape
+        expected = contrasts @ self.own.sum(axis=0) @ contrasts.T
+        contrasts = np.linalg.solve(np.linalg.cholesky(expected), contrasts)
+        count = len(contrasts)
+        reach = (self.reach.reshape(-1, rank) @ contrasts.T).reshape(clusters, size, count)
+        paired = np.einsum("ij,gjs->gis", self.shared, reach, optimize=True)
+        own = np.einsum("si,gij,tj->gst", contrasts, self.own, contrasts, optimize=True)
+        # Clusters g and h meet in B = reach_g'·C·reach_h, except that a cluster meets itself in `own`.
+        variance = _trace_terms(own) - _trace_terms(reach.mT @ paired)
+        flat_reach, flat_paired = reach.reshape(clusters, -1), paired.reshape(clusters, -1)
+        for s in range(count):
+            one, two = (
+                (a[:, :, s].T @ b).reshape(size, size, count) for a, b in ((reach, flat_paired), (paired, flat_reach))
+            )
+            variance += (one * (two + two.swapaxes(0, 1))).sum()
+        return count * (count + 1) / float(variance)
+
+    def each_df(self, contrasts: Array) -> Array:
+        """Satterthwaite's degrees of freedom of many contrasts, one at a time."""
+        contrasts = contrasts[:, self.skipped :]
+        contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
+        clusters, size, rank = self.reach.shape
+        reach = (contrasts @ self.reach.reshape(-1, rank).T).reshape(len(contrasts), clusters, size)
+        paired = reach @ self.shared
+        own = np.einsum(
+            "sgi,si->sg", (contrasts @ self.own.reshape(-1, rank).T).reshape(len(contrasts), clusters, rank), contrasts
+        )
+        meetings = reach.mT @ paired
+        variance = (own**2 - np.einsum("sgi,sgi->sg", reach, paired) ** 2).sum(axis=1) + (meetings * meetings.mT).sum(
+            axis=(1, 2)
+        )
+        return own.sum(axis=1) ** 2 / variance
+
+
+def _trace_terms(matrices: Array) -> float:
+    return float((matrices * matrices.mT).sum() + (np.trace(matrices, axis1=1, axis2=2) ** 2).sum())
+
+
+def _adjust(shared: Array, rank: int, batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+    """Per cluster: the score, Z'·A·W·Q, and Q'·W·W·Q less any part that A drops. Then the directions dropped."""
+    grams, crosses = np.ascontiguousarray(batch[0]), batch[1]
+    size = len(shared)
+    last = slice(size - rank, size)
+    steps = (grams.reshape(-1, size) @ shared).reshape(grams.shape) if size else grams
+    norms = np.sqrt(np.einsum("gij,gij->g", steps, steps))
+    large = norms > _SERIES_REACH
+    targets = np.concatenate((grams[:, :, last], crosses[:, :, None]), axis=2)
+    own, unseen = grams[:, last, last].copy(), np.zeros((rank, rank))
+    adjusted = targets.copy() if large.all() else _series(steps, targets, norms[~large].max())
+    if large.any():
+        values, vectors = np.linalg.eigh(grams[large])
+        half = vectors * np.sqrt(values.clip(0))[:, None, :]
+        values, vectors = np.linalg.eigh(half.mT @ shared @ half)
+        half, dropped = half @ vectors, 1 + values < 1e-9
+        root = np.sqrt(np.where(dropped, 1.0, 1 + values))
+        slope = np.where(dropped, 1.0, -1 / (root * (1 + root)))  # (f(1 + x) − 1)/x, for f the pseudo-inverse root
+        adjusted[large] = targets[large] + (half * slope[:, None, :]) @ (half.mT @ shared @ targets[large])
+        lost = half * dropped[:, None, :]
+        own[large] -= lost[:, last] @ lost[:, last].mT
+        unseen = (lost[:, :rank] @ lost[:, :rank].mT).sum(axis=0)
+    return adjusted[:, last, -1], adjusted[:, :, :-1], own, unseen
+
+
+def _series(steps: Array, targets: Array, norm: float) -> Array:
+    """(I + N)^-½ times the targets, by the binomial series: with many clusters N is tiny and a few terms do."""
+    total, term, order = targets.copy(), targets, 0
+    while norm ** (order + 1) > 1e-14:
+        order += 1
+        term = steps @ term
+        term *= (0.5 - order) / order
+        total += term
+    return total

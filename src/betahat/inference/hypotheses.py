@@ -1,0 +1,161 @@
+"""Linear hypotheses as users type them, such as "a = b" or "2*a + c = 1, d = 0"."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.errors import BetahatError, FormulaError, listing, suggestion
+from betahat.fitting.model import Model
+from betahat.formula.structure import term_label
+from betahat.formula.syntax import Node, parse_expression, quote
+from betahat.inference.covariance import Covariance
+from betahat.inference.distributions import t_critical
+from betahat.inference.wald import in_sigmas, wald
+
+_NOT_LINEAR = "A hypothesis may only add coefficients and multiply them by numbers, as in '2*a + b = 1'."
+
+
+@dataclass(frozen=True)
+class Test:
+    """The result of `fit.test`. For one restriction, `estimate` is its left side minus its right; else it is NaN."""
+
+    __test__ = False  # not a test case, whatever pytest makes of the name
+
+    hypothesis: str
+    f: float
+    df: int
+    df_resid: float
+    p: float
+    cov: str
+    estimate: float = np.nan
+    se: float = np.nan
+    t: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+
+
+def test_hypothesis(model: Model, covariance: Covariance, hypothesis: str | Sequence[str], level: float) -> Test:
+    texts = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
+    rows = [row for text in texts for row in _restrictions(model, text)]
+    if not rows:
+        raise BetahatError("The hypothesis is empty. Write one such as 'a = b' or 'a = 0, b = 0'.")
+    restrictions = np.array(rows)
+    return test_restrictions(model, covariance, restrictions[:, :-1], -restrictions[:, -1], ", ".join(texts), level)
+
+
+def test_restrictions(
+    model: Model, covariance: Covariance, weights: Array, values: Array, text: str, level: float
+) -> Test:
+    """Test `weights @ coefficients = values`, in the user's units."""
+    unit = model.response_units[0]
+    gaps = weights @ np.nan_to_num(model.coef[:, 0]) - values
+    weights = weights * (model.coef_units[:, 0] / unit)
+    unknowable = (np.abs(weights @ model.null_vectors) > 1e-6 * (np.abs(weights) @ np.abs(model.null_vectors))).any(
+        axis=0
+    )
+    if unknowable.any():
+        names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
+        raise BetahatError(
+            f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
+        )
+    sizes = np.abs(weights).max(axis=1)
+    contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts
+    directions, triangle = np.linalg.qr(contrasts.T)
+    if len(contrasts) > model.rank or (np.abs(triangle.diagonal()) <= 1e-13 * np.linalg.norm(contrasts, axis=1)).any():
+        raise BetahatError(f"In {text!r}, a restriction names no coefficient, or repeats or contradicts the others.")
+    result = wald(covariance, directions.T, in_sigmas(model, np.linalg.solve(triangle.T, gaps / unit / sizes)))
+    summary = text, result.f, result.df, result.df_resid, result.p, covariance.label
+    if len(gaps) > 1:
+        return Test(*summary)
+    estimate, se = (
+        float(gaps[0]),
+        float(np.sqrt(covariance.of(contrasts)[0, 0]) * model.scaled_sigma[0] * unit * sizes[0]),
+    )
+    reach = float(t_critical(level, result.df_resid)) * se
+    return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach)
+
+
+def _restrictions(model: Model, text: str) -> list[Array]:
+    """Rows of weights on the coefficients, then a constant, that the hypothesis sets to zero."""
+    design = model.design
+    names = design.names
+    whole_terms = {term_label(term): number for number, term in enumerate(design.structure.terms)}
+    known = [*names, *(label for label in whole_terms if label not in names)]
+    # Names such as `wt:cyl[6]` are no part of the grammar, so each is swapped for a stand-in before parsing.
+    spellings = sorted(
+        ((spelled(name), place) for place, name in enumerate(known)), key=lambda pair: -len(known[pair[1]])
+    )
+    pattern = re.compile("|".join(f"(?P<c{place}>{spelling})" for spelling, place in spellings))
+    swapped = pattern.sub(lambda match: f" `\0{(match.lastgroup or '')[1:]}` ", text)
+    rows: list[Array] = []
+    for restriction in filter(str.strip, re.split(r"[,;\n]", swapped)):
+        try:
+            sides = [parse_expression(side) for side in re.split("==?", restriction)]
+        except FormulaError:
+            raise BetahatError(
+                f"{text!r} is no linear hypothesis such as 'a = b' or '2*a + b = 1'. The coefficients are {listing(names, 12)}."
+            ) from None
+        if (
+            sides[0].kind == "name"
+            and _place(sides[0], known) >= len(names)
+            and all(side.value == 0 for side in sides[1:])
+        ):
+            term = whole_terms[known[_place(sides[0], known)]]
+            chosen = [j for j, coefficient in enumerate(design.coefficients) if coefficient.term == term]
+            rows += [np.eye(1, len(names) + 1, j)[0] for j in chosen]
+        else:
+            values = [_linear(side, known, len(names)) for side in sides]
+            rows += [a - b for a, b in pairwise(values)] or values
+    if not np.isfinite(rows).all():
+        raise BetahatError(f"{text!r} holds a number that is not finite.")
+    return rows
+
+
+def spelled(name: str) -> str:
+    """A pattern for a coefficient's name, in backticks or with other spacing."""
+    quoted = f"`{re.escape(name)}`|{re.escape(quote(name))}" if quote(name) != name else f"`{re.escape(name)}`"
+    if re.fullmatch(r"[\d.\s]*", name):
+        return quoted
+    pieces = (r"(?:\^|\*\*)" if piece == "^" else re.escape(piece) for piece in re.findall(r"[\w.]+|\S", name))
+    return quoted + r"|(?<![\w.`])" + r"\s*".join(pieces) + r"(?![\w.\[(:])"
+
+
+def _place(node: Node, known: list[str]) -> int:
+    if not re.fullmatch(r"\0[0-9]+", node.value) or int(node.value[1:]) >= len(known):
+        raise BetahatError(f"The model has no coefficient {node.value!r}. {suggestion(node.value, known)}")
+    return int(node.value[1:])
+
+
+def _linear(node: Node, known: list[str], count: int) -> Array:
+    if node.kind in ("name", "number"):
+        if node.kind == "name" and _place(node, known) >= count:
+            raise BetahatError(
+                f"{known[_place(node, known)]} has several coefficients. Name one, or test the whole term against 0."
+            )
+        return (
+            np.eye(1, count + 1, count)[0] * node.value
+            if node.kind == "number"
+            else np.eye(1, count + 1, _place(node, known))[0]
+        )
+    parts = [_linear(part, known, count) for part in node.parts]
+    if node.kind in ("group", "negate"):
+        return parts[0] if node.kind == "group" else -parts[0]
+    if node.kind != "chain":
+        raise BetahatError(_NOT_LINEAR)
+    total = parts[0]
+    for sign, part in zip(node.value, parts[1:], strict=True):
+        if sign in ("+", "-"):
+            total = total + part if sign == "+" else total - part
+        elif sign == "*" and not (total[:-1].any() and part[:-1].any()):
+            total = part * total[-1] if part[:-1].any() else total * part[-1]
+        elif sign == "/" and part[-1] and not part[:-1].any():
+            total = total / part[-1]
+        else:
+            raise BetahatError(_NOT_LINEAR)
+    return total

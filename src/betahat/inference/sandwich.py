@@ -1,0 +1,164 @@
+"""Estimate the chosen covariance: run its fold, scale the meat, and withhold what the data cannot show."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from betahat.columns import row_name
+from betahat.core.block import Array
+from betahat.core.double import rounded
+from betahat.errors import BetahatError, listing
+from betahat.fitting.model import Model
+from betahat.fitting.rows import Projection, Rows
+from betahat.fitting.states import Several
+from betahat.inference import clusters, cr2, meat
+from betahat.inference.covariance import Choice, Covariance, classical, is_unseen
+
+_CONFINED = "rests on rows that all lie in one cluster, whose residuals cannot show its variance"
+
+
+def estimate_covariance(rows: Rows, choice: Choice) -> Covariance:
+    model = rows.model
+    if not (model.df_resid and model.solution.sse[rows.response]):
+        return replace(classical(model), kind=choice.kind, label=choice.kind)
+    if choice.kind == "HAC":
+        return _hac(rows, choice.lags)
+    return {"CR1": _cr1, "CR2": _cr2}[choice.kind](rows) if choice.kind.startswith("CR") else _hc(rows, choice.kind)
+
+
+def _finished(
+    model: Model, kind: str, label: str, middle: Array, df: float, unseen: Array | None = None, why: str = ""
+) -> Covariance:
+    middle = np.ascontiguousarray(middle)  # as a loaded model has it, since BLAS rounds by layout
+    contrasts, names = model.contrasts, np.array(model.design.names, object)
+    variance = ((contrasts @ middle) * contrasts).sum(axis=1)
+    hidden = is_unseen(contrasts, unseen)
+    negative = (variance < -1e-12 * (contrasts * contrasts).sum(axis=1)) & ~hidden
+    notes = [f"The standard error of {listing(names[hidden])} is withheld: it {why}."] if hidden.any() else []
+    if negative.any():
+        notes.append(
+            f"The standard error of {listing(names[negative])} is withheld: its two-way variance is negative. Cluster one way."
+        )
+    unit_se = np.where(hidden | negative | model.aliased, np.nan, np.sqrt(variance.clip(0)))
+    return Covariance(
+        kind, label, unit_se, np.full(len(names), float(df)), float(df), middle, unseen, notes=tuple(notes)
+    )
+
+
+def _hc(rows: Rows, kind: str) -> Covariance:
+    model = rows.model
+    found = rows.fold(partial(meat.hc_meat, {"HC2": 1, "HC3": 2}.get(kind, 0)))
+    middle = found["meat"].dense() * (model.n / model.df_resid if kind == "HC1" else 1.0)
+    label = f"{kind} (robust to unequal spread)"
+    if "rows" not in found:
+        return _finished(model, kind, label, middle, model.df_resid)
+    total, positions = found["rows"]
+    named = listing(map(row_name, positions)) + (
+        f" and {total - len(positions):,} more" if total > len(positions) else ""
+    )
+    why = f"rests on {named}, which the fit passes through exactly (leverage 1)"
+    return _finished(model, kind, label, middle, model.df_resid, found["unseen"].dense(), why)
+
+
+def default_lags(n: int) -> int:
+    """The rule of Stock and Watson, 0.75·n^⅓ rounded up."""
+    return min(n - 1, int(np.ceil(0.75 * n ** (1 / 3) - 1e-9)))
+
+
+def _hac(rows: Rows, lags: int | None) -> Covariance:
+    model = rows.model
+    lags = default_lags(model.n) if lags is None else lags
+    if lags >= model.n:
+        raise BetahatError(
+            f"lags={lags:,} needs more rows than the {model.n:,} used. Leave it out to get {default_lags(model.n)}."
+        )
+    cells = 2**20 if model.design.lead is None else max(2**14, 2**25 // (lags + 1))
+    middle = rows.fold(partial(meat.hac_meat, lags), chunk_cells=cells).meat.dense() * (model.n / model.df_resid)
+    return replace(
+        _finished(model, "HAC", f"HAC (Newey-West, {lags} lag{'s' * (lags != 1)})", middle, model.df_resid), lags=lags
+    )
+
+
+def _check_clusters(name: str, count: int) -> None:
+    if count < 2:
+        raise BetahatError(
+            f"All the rows used lie in one cluster of {name!r}. Clustered errors need two or more, and better dozens."
+        )
+
+
+def _cr1(rows: Rows) -> Covariance:
+    model, design = rows.model, rows.model.design
+    names = design.structure.spec.clusters
+    factors = [
+        (term[0].text, design.size(term[0]))
+        for term in design.structure.terms
+        if len(term) == 1 and term[0].text in design.levels
+    ]
+    found = rows.fold(partial(clusters.cluster_scores, names, factors))
+    middle, counts = np.zeros((model.rank, model.rank)), {}
+    for grouping in clusters.groupings(names):
+        count = counts[grouping] = len(found[grouping].sums)
+        _check_clusters(grouping[0], count)
+        middle -= (
+            (-1) ** len(grouping)
+            * count
+            / (count - 1)
+            * clusters.summed_scores(model, found, grouping).squared().dense()
+        )
+    middle *= (model.n - 1) / model.df_resid
+    confined = [
+        _level_directions(model, text, found[text, (name,)].confined()) for text, _ in factors for name in names
+    ]
+    unseen = sum(directions @ directions.T for directions in confined if directions.size)
+    label = "CR1, clustered by " + " and ".join(f"{name} ({counts[name,]:,} clusters)" for name in names)
+    return _finished(
+        model, "CR1", label, middle, min(counts.values()) - 1, unseen if np.ndim(unseen) else None, _CONFINED
+    )  # type: ignore[arg-type]
+
+
+def _level_directions(model: Model, text: str, levels: Array) -> Array:
+    """The unit vectors along the indicators of some levels of a factor."""
+    design = model.design
+    index = next(
+        index
+        for cells, index in design.coded.items()
+        if [f.text for f in cells.factors] == [text] and not cells.multiplies
+    )
+    if index == 0 and design.lead is not None:
+        return np.eye(model.rank)[:, model.basis.lead_places(levels)]
+    directions = model.basis.coordinates_of(dict(design.layout.cell_slices)[index].start + levels)
+    return directions / np.linalg.norm(directions, axis=0)
+
+
+def _lead_homes(cluster: str, projection: Projection) -> Several:
+    keys, places = clusters.cluster_places(projection, [cluster])
+    assert projection.lead is not None
+    return Several(homes=clusters.Homes.of(projection.lead, len(projection.lead_weight), keys[0], places))
+
+
+def _cr2(rows: Rows) -> Covariance:
+    model, spec = rows.model, rows.model.design.structure.spec
+    cluster, weighted, cells = spec.clusters[0], spec.weights is not None, len(model.basis.lead_weight)
+    # A lead nested in the clusters drops out of every cluster's adjustment, so its many directions can be skipped.
+    nested = (
+        cells and not weighted and not rows.fold(partial(_lead_homes, cluster), coordinates=False)["homes"].roams.any()
+    )
+    skipped = cells if nested else 0
+    mean_weight = float(rounded(model.moments.products)[0, 0]) / model.n
+    fold = partial(cr2.cluster_moments, cluster, bool(cells) and not nested, mean_weight)
+    moments = rows.fold(fold, chunk_cells=2**22).by_cluster.sums
+    _check_clusters(cluster, len(moments))
+    adjusted = cr2.Adjusted(moments, weighted, skipped)
+    middle, unseen = np.zeros((model.rank, model.rank)), np.eye(model.rank)
+    middle[skipped:, skipped:], unseen[skipped:, skipped:] = adjusted.scores.T @ adjusted.scores, adjusted.unseen
+    label = f"CR2, clustered by {cluster} ({len(moments):,} clusters)"
+    covariance = _finished(model, "CR2", label, middle, np.nan, unseen if unseen.any() else None, _CONFINED)
+    df, known = covariance.df, ~np.isnan(covariance.unit_se)
+    if known.any():
+        df[known] = adjusted.each_df(model.contrasts[known])
+    slopes = df[model.design.structure.intercept :][known[model.design.structure.intercept :]]
+    common_df = float((slopes if len(slopes) else df[known]).min(initial=len(moments) - 1))
+    return replace(covariance, common_df=common_df, small_sample=adjusted)

@@ -1,0 +1,1 @@
+"""Words, tables and pictures. Nothing here computes a statistic."""

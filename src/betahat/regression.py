@@ -1,0 +1,116 @@
+"""`ols`, the front door."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from betahat.columns import Kind
+from betahat.errors import BetahatError, refuse_unknown
+from betahat.fit import Fit, estimate_covariances
+from betahat.fitting.estimating import fit_model
+from betahat.fitting.learning import specify
+from betahat.formula.structure import Spec
+from betahat.formula.syntax import parse_formula, quote
+from betahat.inference.covariance import choose
+from betahat.limits import MOST_COLUMNS
+from betahat.sources.base import Source
+from betahat.sources.inputs import Roles, open_arrays, with_roles
+from betahat.sources.memory import Matrices
+from betahat.sources.opening import open_table
+
+_OPTIONS = ("intercept", "weights", "frequency", "cov", "cluster", "lags", "client")
+
+
+def ols(
+    formula: Any,
+    data: Any = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    frequency: Any = None,
+    cov: str | None = None,
+    cluster: Any = None,
+    lags: int | None = None,
+    client: Any = None,
+    **unknown: Any,
+) -> Fit:
+    """Fit a linear model by least squares: `ols("price ~ sq_ft", data)`, or `ols(X, y)` on arrays.
+
+    Args:
+        formula: A formula; or X, as an array, a sparse matrix or a frame. A 1-D X is one predictor.
+        data: A path or glob, a dict, or a pandas, Polars, Arrow or Dask frame; or y, which is 2-D for many responses.
+        intercept: False leaves the intercept out.
+        weights: Inverse variances, as a column's name or an array.
+        frequency: How many observations each row stands for, likewise.
+        cov: "classical" (the default), "HC0" to "HC3", "HAC", "CR1" or "CR2".
+        cluster: A column's name or an array, or a list of two. Alone, it means CR2, or CR1 for two.
+        lags: For HAC; by default 0.75·n^⅓, rounded up.
+        client: A `distributed.Client`, whose workers then read and fold the files or Dask collections.
+
+    Rows with a missing value are left out and counted. Bad input raises `BetahatError`.
+    """
+    refuse_unknown(unknown, _OPTIONS)
+    source, roles, spec = _open(formula, data, intercept, weights, frequency, cluster, client)
+    choice = choose(cov, roles.clusters, lags, frequency is not None)
+    model = fit_model(spec, source)
+    given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags, "client": client}
+    return Fit(
+        model,
+        estimate_covariances(model, source, choice),
+        source.pandas_index is not None,
+        choice,
+        not (isinstance(formula, str) or hasattr(formula, "columns")),
+        source.reopened(),
+        {name: value for name, value in given.items() if value is not None},
+    )
+
+
+def open_data(data: Any, client: Any) -> Source:
+    """A source for data with named columns, read by the client's workers if there is one."""
+    source = open_table(data)
+    if client is None:
+        return source
+    from betahat.sources.dask_sources import on_cluster
+
+    return on_cluster(source, client)
+
+
+def _open(
+    formula: Any, data: Any, intercept: bool, weights: Any, frequency: Any, cluster: Any, client: Any
+) -> tuple[Source, Roles, Spec]:
+    if isinstance(formula, str):
+        parse_formula(formula)  # a slip in the formula should not wait for a large file to open
+        if data is None:
+            raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
+        source, roles = with_roles(open_data(data, client), weights, frequency, cluster)
+        return source, roles, specify(formula if intercept else f"{formula} - 1", source, *roles)
+    if isinstance(data, str) and "~" in data:
+        raise BetahatError("The formula comes first, as in ols('price ~ sq_ft', data).")
+    arrays, responses, many = open_arrays(formula, data)
+    source, roles = with_roles(arrays if client is None else open_data(arrays, client), weights, frequency, cluster)
+    if not isinstance(arrays, Matrices):
+        return source, roles, specify(_all_columns(responses[0], intercept), source, *roles, responses=responses * many)
+    spec = array_spec(arrays.names, responses, many, intercept, *arrays.kinds())
+    if source is not arrays:
+        kinds = tuple(
+            (name, source.kind(name)) for name in (roles.weights, roles.frequency, *roles.clusters) if name is not None
+        )
+        spec = spec._replace(kinds=spec.kinds + kinds, **roles._asdict())
+    return source, roles, spec
+
+
+def _all_columns(response: str, intercept: bool) -> str:
+    return f"{quote(response)} ~ {'' if intercept else '0 + '}."
+
+
+@lru_cache(maxsize=64)
+def array_spec(
+    names: tuple[str, ...], responses: tuple[str, ...], many: bool, intercept: bool, x_kind: Kind, y_kind: Kind
+) -> Spec:
+    """What `specify` would give for two matrices, without a look at each column."""
+    predictors = names[: -len(responses)]
+    if len(predictors) > MOST_COLUMNS:
+        raise BetahatError(f"X has {len(predictors):,} columns, and the limit is {MOST_COLUMNS:,}.")
+    kinds = (*((name, y_kind) for name in responses), *((name, x_kind) for name in predictors))
+    return Spec(_all_columns(responses[0], intercept), kinds, predictors, responses * many)

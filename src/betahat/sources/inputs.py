@@ -1,0 +1,179 @@
+"""The arguments of a call (arrays, new rows, weights, clusters) put together as one source."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.errors import BetahatError
+from betahat.sources.attached import Attached
+from betahat.sources.base import Source
+from betahat.sources.memory import Frame, Matrices, common_length
+from betahat.sources.opening import as_matrix, is_path, is_table, open_table, shared_index
+from betahat.sources.python_columns import library_of
+
+if TYPE_CHECKING:
+    from betahat.formula.structure import Spec
+
+
+class Roles(NamedTuple):
+    """The names of the columns that have a role beside the formula."""
+
+    weights: str | None = None
+    frequency: str | None = None
+    clusters: tuple[str, ...] = ()
+
+
+def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list[str | None]]:
+    """Each value is None, a column's name, or values per row, which join the source under the name `(role)`."""
+    names: list[str | None] = []
+    extra = {}
+    for role, value in given.items():
+        if value is not None and not isinstance(value, str):
+            if _is_scalar(value):
+                raise BetahatError(f"{role}= takes a column's name or one value per row, not {value!r}.")
+            extra[f"({role})"] = value
+        names.append(value if value is None or isinstance(value, str) else f"({role})")
+    return attach(source, extra), names
+
+
+def attach(source: Source, extra: Mapping[str, Any]) -> Source:
+    if not extra:
+        return source
+    if hasattr(source, "attached"):
+        return source.attached(extra)
+    return Attached(source, Frame(extra, list(extra), shared_index({"the data": source, **extra})))
+
+
+def with_roles(source: Source, weights: Any, frequency: Any, cluster: Any) -> tuple[Source, Roles]:
+    if weights is None and frequency is None and cluster is None:
+        return source, Roles()
+    clusters = {f"cluster{f' {place + 1}' * bool(place)}": way for place, way in enumerate(_ways(source, cluster))}
+    source, names = with_columns(source, {"weights": weights, "frequency": frequency} | clusters)
+    return source, Roles(names[0], names[1], tuple(dict.fromkeys(name for name in names[2:] if name is not None)))
+
+
+def _ways(source: Source, cluster: Any) -> list[Any]:
+    """One way of clustering is a name or labels per row; several are a list of those, or a table's columns."""
+    if cluster is None or isinstance(cluster, str):
+        return [] if cluster is None else [cluster]
+    if isinstance(cluster, list | tuple):
+        are_names = all(isinstance(way, str) for way in cluster) and (
+            len(cluster) <= 2 or set(cluster) <= set(source.names)
+        )
+        return list(cluster) if are_names or not _is_scalar(cluster[0]) else [cluster]
+    if np.ndim(cluster) == 2:
+        return (
+            [cluster[name] for name in cluster.columns] if hasattr(cluster, "columns") else list(np.asarray(cluster).T)
+        )
+    return [cluster]
+
+
+def open_arrays(
+    x: Any, y: Any, predictors: Sequence[str] = (), responses: Sequence[str] = ()
+) -> tuple[Source, tuple[str, ...], bool]:
+    """The source, its responses' names, and whether `y` is 2-D. Names are made up unless `x` has them or they are given."""
+    if y is None or isinstance(y, str):
+        raise BetahatError("ols takes a formula and data, as in ols('y ~ x', data), or two arrays, as in ols(X, y).")
+    plain = type(x) is np.ndarray and type(y) is np.ndarray
+    if not plain and "dask" in (library_of(x), library_of(y)):
+        from betahat.sources.dask_sources import open_dask_arrays
+
+        return open_dask_arrays(x, y, predictors, responses)
+    index = None if plain else shared_index({"X": x, "y": y})
+    y_matrix, many = as_matrix("y", y), (y.ndim if hasattr(y, "ndim") else 2 if is_table(y) else np.ndim(y)) == 2
+    table = open_table(x) if is_table(x) else None
+    y_names = tuple(responses) or response_names(y, y_matrix.shape[1] if many else None, table.names if table else ())
+    if len(y_names) != y_matrix.shape[1] or not y_names:
+        raise BetahatError(f"y has {y_matrix.shape[1]:,} columns, but should have {len(y_names) or 'one or more'}.")
+    if table is not None:
+        dense = y_matrix if isinstance(y_matrix, np.ndarray) else y_matrix.toarray()
+        return Attached(table, Frame(dict(zip(y_names, dense.T, strict=True)), y_names, index)), y_names, many
+    x_matrix = as_matrix("X", x)
+    x_names = tuple(predictors) or numbered("x", x_matrix.shape[1])
+    if x_matrix.shape[0] != y_matrix.shape[0]:
+        common_length({"X": x_matrix, "y": y_matrix})
+    if len(x_names) != x_matrix.shape[1]:
+        raise BetahatError(f"X has {x_matrix.shape[1]:,} columns, but the model has {len(x_names):,} predictors.")
+    return Matrices([x_matrix, y_matrix], x_names + y_names, index), y_names, many
+
+
+def response_names(y: Any, count: int | None, taken: Sequence[str]) -> tuple[str, ...]:
+    """Its own names if it has them and no predictor does. `count` is None for a 1-D response."""
+    made_up = ("y",) if count is None else numbered("y", count)
+    if type(y) is np.ndarray and not taken:
+        return made_up
+    own = tuple(getattr(y, "columns", ())) if count is not None else (getattr(y, "name", None),)
+    usable = bool(taken) and all(name and isinstance(name, str) for name in own) and len(set(own)) == len(made_up)
+    names = own if usable else made_up
+    while not set(names).isdisjoint(taken):
+        names = tuple(f"{name}_" for name in names)
+    return names  # type: ignore[return-value]
+
+
+def open_more(
+    spec: Spec, predictors: Sequence[str], more: Any, y: Any, weights: Any, frequency: Any, cluster: Any
+) -> Source:
+    """More rows for a model, with its columns under the names that they had in the first rows."""
+    if y is None and isinstance(more, tuple) and len(more) == 2 and not is_path(more):
+        more, y = more
+    if y is None and not is_table(more):
+        raise BetahatError("update() takes more rows with named columns, or two arrays, as in update(X, y).")
+    source = (
+        open_table(more) if y is None else open_arrays(more, y, predictors, spec.responses or (spec.kinds[0][0],))[0]
+    )
+    source, given = with_roles(source, weights, frequency, cluster)
+    for option, old, new in zip(
+        ("weights", "frequency", "cluster"), (spec.weights, spec.frequency, spec.clusters), given, strict=True
+    ):
+        was_array = bool(old) and (old if isinstance(old, str) else old[-1]).startswith("(")  # type: ignore[index]
+        if (new and new != old) or (was_array and not new):
+            needed = "an array for the new rows" if was_array else f"the column {old!r}" if old else "none"
+            raise BetahatError(f"{option}= must be given as it was for the first rows: {needed}.")
+    return source
+
+
+@lru_cache(maxsize=64)
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}{number}" for number in range(1, count + 1))
+
+
+def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
+    """Rows to predict: by name if they have names, else with their columns in the order of `names`.
+
+    A `positional` model was fitted on arrays, so a frame need not have its made-up names.
+    """
+    if isinstance(data, Mapping) or (library_of(data) == "pandas" and data.ndim == 1 and _labels_columns(data, names)):
+        lengths = [len(value) for _, value in data.items() if not _is_scalar(value)]
+        return open_table(
+            {name: [value] * max(lengths, default=1) if _is_scalar(value) else value for name, value in data.items()}
+        )
+    if is_table(data):
+        source = open_table(data)
+        if not positional or set(names) <= set(source.names) or isinstance(data, Source) or is_path(data):
+            return source
+    if library_of(data) == "dask":
+        data = data.compute()
+    index = shared_index({"": data})
+    if len(names) == 1 and not positional and np.ndim(data) < 2:
+        return Frame({names[0]: [data] if _is_scalar(data) else data}, names, index)
+    matrix = as_matrix("The new data", [data] if _is_scalar(data) else data)
+    if len(names) > 1 and matrix.shape == (len(names), 1) and np.ndim(data) == 1:
+        matrix, index = matrix.T, None
+    if matrix.shape[1] != len(names) and names:
+        raise BetahatError(
+            f"The new data has {matrix.shape[1]:,} columns, but the model has {len(names):,} predictors."
+        )
+    return Matrices([matrix], tuple(names), index)
+
+
+def _labels_columns(series: Any, names: Sequence[str]) -> bool:
+    """Whether a pandas series is one row of a frame."""
+    return all(name in series.index for name in names) and bool(names)
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0

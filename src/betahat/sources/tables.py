@@ -1,0 +1,23 @@
+"""Result tables: pandas where the input was pandas, and Polars otherwise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+Table = Any  # a pandas or Polars DataFrame
+
+
+def make_table(columns: Mapping[str, Any], as_pandas: bool, index: Any = None) -> Table:
+    """A column is a list, an array, or a pair of places and the few values that they pick."""
+    if as_pandas:
+        import pandas as pd
+
+        picked = {name: pd.Series(v[1]).array.take(v[0]) if isinstance(v, tuple) else v for name, v in columns.items()}
+        return pd.DataFrame(picked, index=index, copy=False)
+    import polars as pl  # building a frame uses none of its threads, so this is safe after a fork
+
+    def series(name: str, values: Any) -> Any:
+        if isinstance(values, tuple):
+            return series(name, values[1]).gather(values[0])
+        return pl.Series(name, values.tolist() if getattr(values, "dtype", None) == "O" else values)
+
+    return pl.DataFrame([series(name, values) for name, values in columns.items()])
