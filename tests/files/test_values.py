@@ -166,6 +166,8 @@ def test_bad_typed_values(pairs, message):
         (["Flat", "flat", "house"], "'Flat' and 'flat'"),
         (["a", "a "], "case or spacing"),
         (["New York", "New  York"], "case or spacing"),
+        (["prof", "prof."], "'prof' and 'prof.'"),
+        (["bc", "ｂｃ"], "differ only"),
         (["5,850", "4,000"], "numbers as text.*bh.read"),
         (["$12", "$15"], "numbers as text"),
         (["1.5", "2.5", "NA"], "numbers as text"),

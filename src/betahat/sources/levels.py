@@ -57,11 +57,11 @@ def as_category(name: str) -> str:
 def _refuse_twins(name: str, levels: Sequence[str]) -> None:
     seen: dict[str, str] = {}
     for level in levels:
-        twin = seen.setdefault("".join(unicodedata.normalize("NFC", level).casefold().split()), level)
+        twin = seen.setdefault("".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip("."), level)
         if twin != level:
             raise BetahatError(
-                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in case or spacing. "
-                f"Spell them alike; if they do differ, {as_category(name)}."
+                f"Column {name!r} has the levels {twin!r} and {level!r}, which differ only in case or spacing, "
+                f"or by a full stop. Spell them alike; if they do differ, {as_category(name)}."
             )
 
 

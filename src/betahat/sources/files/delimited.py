@@ -6,7 +6,7 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from betahat.columns import row_name
 from betahat.core.threads import ordered_map, thread_count
@@ -30,8 +30,10 @@ from betahat.sources.files.records import (
 from betahat.sources.files.spelling import Spelling
 
 HEAD_BYTES = 2**16
-BLOCK_BYTES = 2**23
-_BYTES_IN_FLIGHT = 2**27
+BLOCK_BYTES = 2**24
+IRREGULAR_BYTES = 2**20  # the most that `csv` splits at once, since it makes an object of every field
+_BLOCK_FIELDS = 2**20  # short fields grow when parsed, so they come in smaller blocks
+_BYTES_IN_FLIGHT = 2**26
 _HEAD_LINES = 30
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -/:-@|^~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _BINARY = re.compile(rb"\0(?:[\x01-\x08]|\Z)")  # a NUL alone is padding, as fixed-width exports leave it
@@ -61,6 +63,7 @@ class DelimitedFile(Table):
         except BadRow as fault:
             raise fault.located(f"{row_name(fault.index)} of {self.label}") from None
         self._width = max(usual_width(self.head), self.columns[-1][1] + 1)
+        self._field_bytes = 1 + len(text) // sum(map(len, rows))
         self._multiline = len(rows) < len(lines) - skipped
         self._body_start = len(head) - sum(map(len, lines[skipped + line_ends[self._layout.header_index] :]))
         self._range: tuple[int, int] | None = None
@@ -92,9 +95,9 @@ class DelimitedFile(Table):
     def batches(self, wanted: Mapping[int, Spelling | None]) -> Iterator[Batch]:
         if self._complete:
             return iter([batch_of(self.head, list(wanted), ends=True)])
-        size = min(BLOCK_BYTES, _BYTES_IN_FLIGHT // thread_count())
+        size = min(BLOCK_BYTES, _BLOCK_FIELDS * self._field_bytes, _BYTES_IN_FLIGHT // thread_count())
         blocks = blocks_of(self._body_pieces(size), self._newline)
-        return (ordered_map if self.size > size else map)(partial(self._parse, wanted), blocks)
+        return _in_turn((ordered_map if self.size > size else map)(partial(self._parse, wanted), blocks))
 
     def _body_pieces(self, size: int) -> Iterator[Piece]:
         unwanted = 0 if self._range else self._body_start
@@ -102,7 +105,9 @@ class DelimitedFile(Table):
             yield Piece(data[unwanted:], position)
             unwanted = max(0, unwanted - len(data))
 
-    def _parse(self, wanted: Mapping[int, Spelling | None], block: Block) -> Batch:
+    def _parse(
+        self, wanted: Mapping[int, Spelling | None], block: Block, may_divide: bool = True
+    ) -> list[Batch | BadRow]:
         start, stop = self._range or (0, self._file.size)
         done, ends = (block.position - start) / (stop - start), block.last and stop == self._file.size
         data = block.data.replace(b"\r", b"\n") if self._newline == b"\r" else block.data
@@ -113,10 +118,18 @@ class DelimitedFile(Table):
         regular = self._width <= self._layout.width or self._ends_in_separators(data)
         parsed = bulk.parse(data, self._separator, self._width, wanted) if regular and self._separator != " " else None
         last_rows = sampled_rows(_last_lines(data), self._separator) if ends else []
-        if parsed is None or any(map(is_note, last_rows[-1:])):
+        if parsed is not None and not any(map(is_note, last_rows[-1:])):
+            return [Batch(*parsed, done, last_rows)]
+        if may_divide and len(data) > IRREGULAR_BYTES:
+            starts = range(0, len(data), IRREGULAR_BYTES)
+            parts = blocks_of((Piece(data[at : at + IRREGULAR_BYTES], block.position) for at in starts), b"\n")
+            parts = (part._replace(last=part.last and block.last) for part in parts)
+            return [batch for part in parts for batch in self._parse(wanted, part, may_divide=False)]
+        try:
             rows = self._layout.body(rows_of(text_of(data), self._separator), ends)
-            return batch_of(rows, list(wanted), ends)._replace(done=done)
-        return Batch(*parsed, done, last_rows)
+        except BadRow as fault:
+            return [fault]
+        return [batch_of(rows, list(wanted), ends)._replace(done=done)]
 
     def _ends_in_separators(self, data: bytes) -> bool:
         """Whether the fields beyond the header's are empty in every line."""
@@ -150,6 +163,14 @@ class DelimitedFile(Table):
         except BadRow:
             return None
         return near + first if sound else None
+
+
+def _in_turn(results: Iterator[list[Batch | BadRow]]) -> Iterator[Batch]:
+    """A fault is raised after the rows before it, so that its row can be numbered."""
+    for result in chain.from_iterable(results):
+        if isinstance(result, BadRow):
+            raise result
+        yield result
 
 
 def _last_lines(data: bytes) -> str:
