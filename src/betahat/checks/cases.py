@@ -1,0 +1,128 @@
+"""The sample as the checks work on it: an entry per observation, with the predictors that patterns may follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.sample import RUN, Sample
+from betahat.columns import Chunk, Labels, labels_of_numbers, take
+from betahat.core.block import Array
+from betahat.core.double import rounded
+from betahat.fitting.model import Model
+from betahat.fitting.predicting import NewRows
+from betahat.formula.evaluation import Evaluator, unwrapped
+from betahat.formula.functions import LEARNED
+from betahat.formula.structure import variable_label
+from betahat.formula.syntax import Node
+
+
+class Predictor(NamedTuple):
+    """A numeric predictor, or the fitted value, which has no nodes."""
+
+    variable: Node | None  # as the formula has it
+    node: Node | None  # without any poly(), center() or scale()
+    values: Array
+
+    @property
+    def label(self) -> str:
+        """As messages name it."""
+        return "the fitted value" if self.node is None else self.node.label
+
+
+class Factor(NamedTuple):
+    """A factor, with each observation's place among the design's levels."""
+
+    variable: Node
+    codes: Array
+    levels: int
+
+    @property
+    def label(self) -> str:
+        """As messages name it."""
+        return variable_label(self.variable)
+
+
+def values_of(model: Model, chunk: Chunk, nodes: Iterable[Node]) -> list[Array]:
+    """Expressions in the model's columns, evaluated on some rows."""
+    evaluator = Evaluator(chunk, model.design.structure.kinds, model.design.learned, False)
+    return [rounded(evaluator.value(node)) for node in nodes]
+
+
+class Cases:
+    """A row with a frequency is repeated, so that no check has to know of frequencies. Arrays run over the entries."""
+
+    def __init__(self, model: Model, sample: Sample) -> None:
+        self.model, self.sample = model, sample
+        self.rows = np.arange(len(sample.positions)).repeat(np.maximum(sample.copies, 1))
+        self.count, self.fair = len(self.rows), sample.copies[self.rows] > 0
+        self._pick = self.rows if self.count > len(sample.positions) else slice(None)
+        self.positions, self.residual = sample.positions[self._pick], sample.unit_residual[self._pick]
+        self.coordinates = sample.coordinates[:, self._pick]
+        self.lead = None if sample.lead is None else sample.lead[self._pick]
+        self.root_weight = np.ones(self.count) if sample.weights is None else np.sqrt(sample.weights[self._pick])
+        self.chunk = Chunk({name: take(column, self._pick) for name, column in sample.columns.items()}, self.count)
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """The model's factors."""
+        design = self.model.design
+        return [
+            Factor(variable, self.sample.codes[variable.text][self._pick], design.size(variable))
+            for variable in design.structure.factors
+        ]
+
+    @cached_property
+    def predictors(self) -> list[Predictor]:
+        """One for a variable and all its powers; then the fitted value, unless one predictor alone decides it."""
+        structure, families = self.model.design.structure, {}
+        for variable in sorted(structure.numeric, key=lambda variable: unwrapped(variable).kind == "power"):
+            node = unwrapped(variable)
+            while node.calls(*LEARNED):
+                node = unwrapped(node.parts[0])
+            families.setdefault(frozenset(node.names()), (variable, node))
+        values = values_of(self.model, self.chunk, (node for _, node in families.values()))
+        found = [Predictor(*nodes, column) for nodes, column in zip(families.values(), values, strict=True)]
+        if len(found) + len(structure.factors) + len(structure.offsets) > 1 or not (found or structure.factors):
+            # Predicted afresh, since the response less the residual breaks ties in step with the response.
+            found.append(Predictor(None, None, NewRows(self.model, self.chunk).predictions[0]))
+        return [predictor for predictor in found if predictor.values.min() < predictor.values.max()]
+
+    @cached_property
+    def ranks(self) -> Array:
+        """Predictors × entries, from −1 to 1, with ties sharing their mean."""
+        ranks = np.empty((len(self.predictors), self.count))
+        for predictor, out in zip(self.predictors, ranks, strict=True):
+            order = predictor.values.argsort()
+            ordered = predictor.values[order]
+            edges = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1], [True])))
+            out[order] = ((edges[1:] + edges[:-1]) / self.count - 1).repeat(edges[1:] - edges[:-1])
+        return ranks
+
+    @cached_property
+    def response(self) -> Array:
+        """The formula's left side, in the user's units."""
+        return values_of(self.model, self.chunk, self.model.design.structure.responses)[0]
+
+    @cached_property
+    def clusters(self) -> list[Array]:
+        """For each way of clustering, a code per entry."""
+        columns = [self.chunk.columns[name] for name in self.model.design.structure.spec.clusters]
+        return [(column if isinstance(column, Labels) else labels_of_numbers(column)).codes for column in columns]
+
+    @cached_property
+    def follows(self) -> Array:
+        """Whether each entry after the first comes straight after the one before it, among the rows used."""
+        if self.model.n > self.model.counts.used:  # counted rows have no order
+            return np.zeros(self.count - 1, bool)
+        if self.sample.complete:
+            return np.ones(self.count - 1, bool)
+        return np.diff(self.positions // RUN) == 0
+
+
+def quantiles(values: Array, shares: Iterable[float]) -> Array:
+    """Like `np.quantile`, which is several times slower on few values."""
+    return np.interp(np.fromiter(shares, float) * (len(values) - 1), np.arange(len(values)), np.sort(values))

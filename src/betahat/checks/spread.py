@@ -1,0 +1,90 @@
+"""The noise of a fit as it varies from place to place, for prediction ranges. A model file stores it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.cases import Cases, Factor, Predictor, quantiles, values_of
+from betahat.checks.sample import draw_sample
+from betahat.checks.scatter import find_scatter, height_at
+from betahat.checks.shapiro import shapiro_wilk
+from betahat.core.block import Array
+from betahat.fitting.predicting import NewRows
+from betahat.fitting.rows import Rows
+from betahat.formula.syntax import parse_expression
+from betahat.inference.distributions import t_critical
+from betahat.sources.base import quietly
+
+# Following a pattern that is not there costs a range little, so the bar is lower than for an alarm.
+_PATTERN_LEVEL = 0.1
+_SHAPE_LEVEL, _FEWEST_FOR_SHAPE, _FEWEST_BEYOND = 0.01, 100, 5
+_TAIL_LEVELS = (0.25, 0.5, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
+
+
+class Spread(NamedTuple):
+    """The standard deviation at a row is `scale`, times a broken line per variable, times a ratio per factor."""
+
+    scale: float  # in the user's units, at weight 1
+    df: float  # of the t distribution that turns it into a range
+    variables: tuple[str, ...] = ()  # expressions; the empty one is the prediction itself
+    knots: tuple[Array, ...] = ()  # per variable
+    heights: tuple[Array, ...] = ()  # per variable, at its knots
+    factors: tuple[str, ...] = ()  # as the formula spells them
+    ratios: tuple[Array, ...] = ()  # per factor, at each of the design's levels
+    tail_levels: tuple[float, ...] = ()  # none unless the residuals are clearly not normal
+    tail_ratios: tuple[float, ...] = ()  # at those levels, their reach over that of normal ones
+
+    def reach(self, new: NewRows, level: float) -> Array:
+        """How far the noise of a row of weight 1 reaches to either side, in the user's units."""
+        relative = np.ones(new.chunk.rows)
+        for text, knots, heights in zip(self.variables, self.knots, self.heights, strict=True):
+            values = values_of(new.model, new.chunk, [parse_expression(text)])[0] if text else new.predictions[0]
+            relative *= height_at(values, knots, heights)
+        for text, ratios in zip(self.factors, self.ratios, strict=True):
+            relative *= ratios[new.replayed.codes[text]]
+        return relative * (self.scale * self.multiple(level))
+
+    def multiple(self, level: float) -> float:
+        """How many standard deviations hold a share `level` of the noise."""
+        ratio = np.interp(level, self.tail_levels, self.tail_ratios) if self.tail_levels else 1.0
+        return float(t_critical(level, self.df) * ratio)
+
+
+def learn_spread(rows: Rows) -> Spread:
+    """From one pass over the rows."""
+    return quietly(spread_of, Cases(rows.model, draw_sample(rows)))
+
+
+def spread_of(cases: Cases) -> Spread:
+    """From the fit's own residuals, since those are the errors that a range must cover."""
+    model, residual = cases.model, cases.sample.std_residual[cases.rows]
+    sigma, shown = float(model.scaled_sigma[0] * model.response_units[0]), cases.fair & np.isfinite(residual)
+    scatter = find_scatter(cases, shown, residual[shown], _PATTERN_LEVEL)
+    evened = residual[shown] / scatter.relative[shown]
+    size, df = 1.0, float(model.df_resid)
+    if scatter.profiles:
+        size = float(np.sqrt(np.mean(evened * evened)))
+        df = max(3.0, min(df, len(evened)) / sum(profile.parameters for profile in scatter.profiles) / 2)
+    lines = [(profile.along.node, profile) for profile in scatter.profiles if isinstance(profile.along, Predictor)]
+    levels = [(profile.along.variable, profile) for profile in scatter.profiles if isinstance(profile.along, Factor)]
+    return Spread(
+        sigma * size,
+        df,
+        tuple("" if node is None else node.text for node, _ in lines),
+        tuple(profile.knots for _, profile in lines),
+        tuple(profile.heights for _, profile in lines),
+        tuple(variable.text for variable, _ in levels),
+        tuple(profile.heights for _, profile in levels),
+        *_tails(evened / size),
+    )
+
+
+def _tails(residual: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    if len(residual) < _FEWEST_FOR_SHAPE or not shapiro_wilk(residual)[1] < _SHAPE_LEVEL:
+        return (), ()
+    levels = [level for level in _TAIL_LEVELS if (1 - level) * len(residual) >= _FEWEST_BEYOND - 1e-9]
+    # One more observation falls below the kth of n with chance k/(n + 1).
+    reaches = quantiles(np.abs(residual), ((level * (len(residual) + 1) - 1) / (len(residual) - 1) for level in levels))
+    return tuple(levels), tuple(float(r / t_critical(level, np.inf)) for r, level in zip(reaches, levels, strict=True))
