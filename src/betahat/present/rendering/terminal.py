@@ -1,0 +1,96 @@
+"""Parts as text for a terminal."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from io import StringIO
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from betahat.present.document import Code, Equation, Grid, Heading, Mixed, Paragraph, Part, as_paragraph, visible
+
+_STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "ok": "green", "problem": "bold red", "unknown": "yellow"}
+_INDENT = "    "
+
+
+def plain_text(parts: Sequence[Part]) -> str:
+    """Without colour, at the terminal's width."""
+    width = max(shutil.get_terminal_size((100, 24)).columns, 40)
+    show(parts, Console(file=(text := StringIO()), width=width, color_system=None, force_jupyter=False))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def show(parts: Sequence[Part], console: Console) -> None:
+    """Print each part, with blank lines where they help."""
+    for place, part in enumerate(parts):
+        if place and not (isinstance(parts[place - 1], Heading) or _run_on(parts[place - 1], part)):
+            console.print()
+        if isinstance(part, Grid):
+            for table in _rich_tables(part, console.width):
+                console.print(table)
+        elif isinstance(part, Code):
+            console.print(Text(_INDENT + visible(part.text), "cyan"), soft_wrap=True)
+        elif isinstance(part, Equation):
+            for line in _equation_lines(part, console.width - len(_INDENT)):
+                console.print(Text(_INDENT + line, "cyan"), soft_wrap=True)
+        else:
+            console.print(Text(visible(part.text), "bold" if isinstance(part, Heading) else _STYLES[part.tone]))
+
+
+def _run_on(before: Part, part: Part) -> bool:
+    """Whether no blank line goes between: plain lines stay together, and a quiet one stays under what it explains."""
+    if isinstance(part, Code):
+        return isinstance(before, Paragraph | Code)
+    if isinstance(part, Equation):
+        return isinstance(before, Equation) and "\n" not in before.formula.plain() + part.formula.plain()
+    if not isinstance(part, Paragraph):
+        return False
+    # Mixed text is running prose, whose paragraphs need telling apart.
+    is_line = isinstance(before, Paragraph) and before.tone == part.tone and not isinstance(part.text, Mixed)
+    return part.tone == "quiet" or is_line
+
+
+def _equation_lines(equation: Equation, width: int) -> list[str]:
+    from betahat.present.mathematics import side_by_side, text_width
+
+    first, *rest = (piece.plain() for piece in equation.formula.pieces())
+    blocks, hanging = [first], " " * min(text_width(first), 8)
+    for piece in rest:
+        if text_width(blocks[-1]) + text_width(piece) <= width + 1:
+            blocks[-1] = side_by_side([blocks[-1], piece])
+        else:
+            blocks += [""] * ("\n" in piece) + [side_by_side([hanging, piece])]
+    return [line.rstrip() for block in blocks for line in block.split("\n")]
+
+
+def _rich_tables(grid: Grid, width: int) -> list[Table]:
+    cells = [[Text(visible(text), _STYLES[tone]) for text, tone in map(as_paragraph, row)] for row in grid.rows]
+    header = [Text(visible(title)) for title in grid.header]
+    sizes = [
+        max(cell_len(cell.plain) for cell in column)
+        for column in zip(*([header] if header else []), *cells, strict=True)
+    ]
+    words, groups, room = list(range(grid.text_columns)), [], 0
+    for column in range(grid.text_columns, len(sizes)):
+        if sizes[column] + 2 > room:
+            groups.append(list(words))
+            room = width - sum(min(sizes[word], width // 3) for word in words)
+        groups[-1].append(column)
+        room -= sizes[column] + 2
+    tables = []
+    for group in groups or [words]:
+        table = Table(box=None, pad_edge=False, show_header=bool(header))
+        for column in group:
+            is_word = column < grid.text_columns
+            short = not is_word or sizes[column] <= min(16, width // 3)
+            table.add_column(
+                header[column] if header else "", justify="left" if is_word else "right", no_wrap=short, overflow="fold"
+            )
+        for row in cells:
+            table.add_row(*(row[column] for column in group))
+        tables.append(table)
+    return tables
