@@ -40,7 +40,9 @@ class Scatter(NamedTuple):
 
 def height_at(values: Array, knots: Array, heights: Array) -> Array:
     """Straight between knots. Past the ends a rise goes on and a fall stops, which errs on the wide side."""
-    found = np.interp((values - knots[0]) / (knots[-1] - knots[0]), (knots - knots[0]) / (knots[-1] - knots[0]), heights)
+    found = np.interp(
+        (values - knots[0]) / (knots[-1] - knots[0]), (knots - knots[0]) / (knots[-1] - knots[0]), heights
+    )
     for end, inner in ((0, 1), (-1, -2)):
         beyond = np.maximum((values - knots[end]) / (knots[end] - knots[inner]), 0.0)
         found += beyond * max(heights[end] - heights[inner], 0.0)
@@ -111,7 +113,9 @@ def _along_predictors(
     chances = chances * np.array([[0.8], [0.2]])
     p = explained_p(explained, df, total, len(scores) - 1) / chances
     p[:, [any(predictor is other for other in taken) for predictor in cases.predictors]] = np.inf
-    bent, best = np.unravel_index(np.lexsort(((4 * df - explained / total * len(scores)).ravel(), p.ravel()))[0], p.shape)
+    bent, best = np.unravel_index(
+        np.lexsort(((4 * df - explained / total * len(scores)).ravel(), p.ravel()))[0], p.shape
+    )
     if p[bent, best] >= 1:
         return 1.0, cases.predictors[best]
     pattern, remainder = np.zeros((2, cases.count))

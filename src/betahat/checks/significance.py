@@ -10,7 +10,9 @@ from betahat.core.block import Array
 from betahat.inference.distributions import f_p_value
 
 
-def explained_p(explained: Array | float, df: Array | int, total: float, df_total: int, inflation: float = 1.0) -> Array:
+def explained_p(
+    explained: Array | float, df: Array | int, total: float, df_total: int, inflation: float = 1.0
+) -> Array:
     """The p-value of a sum of squares `explained` on `df` columns, whose variance is `inflation` times the usual."""
     spare, rest = df_total - np.asarray(df), np.maximum(total - explained, 1e-30 * total)
     p = f_p_value(explained / np.maximum(df, 1) / inflation * spare / rest, df, spare)

@@ -60,6 +60,7 @@ class Remedy:
     intervals: tuple[IntervalChange, ...] = ()  # for a robust covariance
     rows: tuple[int, ...] = ()  # the rows that it leaves out, as positions from 0
     moves: tuple[Move, ...] = ()  # without those rows, the furthest first
+    transform: str | None = None  # the function that it applies to the response, if any
     spread: str | None = None  # for `predict_interval`, where the remedy lies in the ranges and not in the fit
 
     def to_plain(self) -> dict[str, Any]:

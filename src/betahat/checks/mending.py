@@ -1,0 +1,131 @@
+"""The terms that remove a curve, as a formula spells them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.cases import Cases, Factor, Predictor, quantiles, values_of
+from betahat.checks.curves import Candidate, Curve, criterion, find_curves, real_curves
+from betahat.checks.refit import Refit, whitener
+from betahat.core.block import Array
+from betahat.formula.syntax import Node, parse_expression
+
+_LEVEL, _MOST_STEPS = 0.01, 6
+_NEGLIGIBLE = 0.004  # a share of the squared error that is not worth a more complicated formula
+
+
+class Step(NamedTuple):
+    """Terms to add to the formula."""
+
+    terms: tuple[str, ...]
+    columns: Array
+    replaces: Node | None = None  # a variable that they may make needless
+
+
+class Mended(NamedTuple):
+    """A fit with more terms, and the departures that it still has."""
+
+    steps: list[Step]
+    refit: Refit
+    left: list[Curve]
+
+
+def mend(refit: Refit, curves: list[Curve]) -> Mended:
+    """Add terms until no departure that matters is left. `curves` are what `find_curves` gave for the fit."""
+    steps: list[Step] = []
+    while real_curves(curves, _LEVEL) and len(steps) < _MOST_STEPS:
+        # A bend along the fitted value has no term of its own, but one of its causes will be close behind.
+        named = [curve for curve in curves if curve.candidate.kind != "fitted" and curve.p < 0.2]
+        step = _best_step(refit, (real_curves(named, _LEVEL) or named)[0].candidate) if named else None
+        if step is None:
+            break
+        steps.append(step)
+        curves = find_curves(refit := refit.extended(step.columns))
+    return Mended(steps, refit, real_curves(curves, _LEVEL))
+
+
+def _best_step(refit: Refit, candidate: Candidate) -> Step | None:
+    """The simplest of those that do about as well as the best."""
+    if candidate.kind == "interaction":
+        return Step((":".join(_term(refit, along) for along in candidate.along),), candidate.columns)
+    assert isinstance(predictor := candidate.along[0], Predictor)
+    scored = []
+    for step, cost in _bends(refit, predictor):
+        left = refit.leftover(step.columns)
+        coordinates = whitener(left) @ (left @ refit.residual)
+        if len(coordinates) == len(step.terms) <= refit.df - 2:
+            sse = max(refit.sse - coordinates @ coordinates, 1e-14 * refit.sse)
+            scored.append((criterion(refit, sse, cost) + _NEGLIGIBLE * refit.count * cost, step))
+    return min(scored, key=lambda pair: pair[0])[1] if scored else None
+
+
+def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Step, float]]:
+    """Each with its cost in columns, of which a knot that was searched for counts as one more."""
+    cases, values = refit.cases, predictor.values[refit.inside]
+    assert predictor.node is not None
+    base, plain = _power_base(predictor.node, values), _bracketed(predictor.node)
+    for powers in ((2,), (3,), (2, 3), (2, 3, 4)):
+        yield _step(cases, [f"I({base}^{power})" for power in powers]), len(powers) + 0.5 * (powers == (3,))
+    least = _least(cases, predictor)
+    if predictor.node.kind == "name" and cases.model.design.structure.kinds[predictor.node.value] != "date":
+        for term, cost in [(f"log({plain})", 0.8), (f"I(1/{plain})", 1.5)] * (least > 0):
+            yield _step(cases, [term], predictor.variable), cost
+        if least >= 0:
+            yield _step(cases, [f"sqrt({plain})"], predictor.variable), 1.3
+    width = float(values.max() - values.min())
+    knots = np.unique(quantiles(values, np.linspace(0.05, 0.95, 37)))
+    left = refit.leftover(np.abs(predictor.values - knots[:, None]) / width)
+    best = np.nan_to_num((left @ refit.residual) ** 2 / np.einsum("ij,ij->i", left, left)).argmax()
+    choices = [(knots[[best]], 2.0), *((quantiles(values, np.arange(1, n + 1) / (n + 1)), n + 0.5) for n in (3, 7))]
+    middle = float(knots[-1] - knots[0]) or width
+    for chosen, cost in choices:
+        yield _step(cases, list(dict.fromkeys(f"abs({_less(plain, knot, middle)})" for knot in chosen))), cost
+
+
+def _step(cases: Cases, terms: list[str], replaces: Node | None = None) -> Step:
+    """Its columns come from the very text that is offered."""
+    columns = np.array(values_of(cases.model, cases.chunk, map(parse_expression, terms)))
+    return Step(tuple(terms), np.nan_to_num(columns / np.abs(columns).max(axis=1, keepdims=True)), replaces)
+
+
+def _least(cases: Cases, predictor: Predictor) -> float:
+    """A number with the sign of the predictor's least value in all the rows; NaN if that is not known."""
+    if cases.sample.complete:
+        return float(predictor.values.min())
+    assert predictor.variable is not None
+    place = cases.model.design.dense.get(((predictor.variable, 0),))
+    known = place is not None and predictor.variable == predictor.node
+    return float(cases.model.moments.low[1 + (place or 0)]) if known else math.nan
+
+
+def _bracketed(node: Node) -> str:
+    return node.text if node.kind in ("name", "call") else f"({node.text})"
+
+
+def _less(text: str, origin: float, width: float) -> str:
+    """The origin is rounded to about a hundredth of the width."""
+    origin = round(float(origin), 1 - math.floor(math.log10(width / 2)))
+    return f"{text} {'-' if origin > 0 else '+'} {abs(origin):.15g}" if origin else text
+
+
+def _power_base(node: Node, values: Array) -> str:
+    """Shifted or scaled where its powers would otherwise be lost to rounding or overflow."""
+    text, low, high = _bracketed(node), float(values.min()), float(values.max())
+    if max(abs(low), abs(high)) > 20 * (high - low):
+        text = f"({_less(text, low + (high - low) / 2, high - low)})"
+    return text if 1e-30 < high - low < 1e30 else f"({text}/1e{math.floor(math.log10(high - low))})"
+
+
+def _term(refit: Refit, along: Predictor | Factor) -> str:
+    """A variable as part of an interaction."""
+    if isinstance(along, Factor):
+        return along.variable.text
+    assert along.node is not None and along.variable is not None
+    values = along.values[refit.inside]
+    if not 1e-30 < np.ptp(values) < 1e30 or np.abs(values).max() > 1e6 * np.ptp(values):
+        return f"I{_power_base(along.node, values)}"
+    return f"I({along.node.text})" if along.variable.calls("poly") else along.variable.text

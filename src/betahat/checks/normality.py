@@ -1,0 +1,84 @@
+"""Normality: do the errors have the bell shape that prediction ranges assume?"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from betahat.checks.curves import find_curves, real_curves
+from betahat.checks.diagnosis import CURVE_LEVEL, uneven_scatter
+from betahat.checks.refit import Refit
+from betahat.checks.shapiro import shapiro_wilk
+from betahat.checks.spread import spread_of
+from betahat.checks.trials import Trials
+from betahat.checks.verdict import Remedy, Verdict, alarm_level, nothing_found
+from betahat.core.block import Array
+from betahat.inference.distributions import t_critical
+from betahat.present.numbers import percent
+
+_LEVEL = 0.008
+_LEAST_SHORTFALL = 0.012  # of Shapiro and Wilk's W from 1; t errors on 7 degrees of freedom fall about this short
+_ENOUGH_FOR_COEFFICIENTS = 50  # residual degrees of freedom, from which estimates are near normal anyway
+
+
+def check_normality(trials: Trials, clean: Refit) -> Verdict:
+    """On the residuals that are left once odd rows, curves and unequal spread are allowed for."""
+    residual = clean.standardised()[1] if clean.has_noise and clean.df >= 5 else np.empty(0)
+    (w, p), df = shapiro_wilk(residual), trials.model.df_resid
+    if not _departs(w, p, alarm_level(_LEVEL, clean.df)):
+        message = "The errors are close to bell-shaped."
+        if p < _LEVEL:
+            message = "The errors are not exactly bell-shaped, but close enough for prediction ranges."
+        return nothing_found(df, message, "whether the errors are bell-shaped", w=w, p=p)
+    residual = (residual - residual.mean()) / residual.std()
+    skewness, kurtosis = float(np.mean(residual**2 * residual)), float(np.mean(np.square(residual**2)))
+    harm = (
+        "This affects prediction ranges only: with this many rows, the coefficients and their intervals hold."
+        if df >= _ENOUGH_FOR_COEFFICIENTS
+        else "This affects prediction ranges and, with so few rows, makes intervals and p-values approximate."
+    )
+    message = f"{_finding(trials, residual, skewness, kurtosis)} {harm}"
+    figures = {"w": w, "p": p, "skewness": skewness, "kurtosis": kurtosis}
+    return Verdict("problem", message, _remedy(trials, clean, skewness), figures=figures)
+
+
+def _departs(w: float, p: float, level: float) -> bool:
+    return p < level and 1 - w >= _LEAST_SHORTFALL
+
+
+def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) -> str:
+    response = trials.cases.response
+    if ((response == response.min()) | (response == response.max())).all():
+        return f"{trials.structure.responses[0].label} takes only two values, so its errors cannot be bell-shaped."
+    high, low = np.sort(residual)[[-1 - len(residual) // 20, len(residual) // 20]] - np.median(residual)
+    if abs(skewness) > 0.4 and (high > -1.3 * low if skewness > 0 else -low > 1.3 * high):
+        reach = t_critical(0.95, np.inf)
+        return (
+            f"The errors are lopsided, with a long tail {'above' if skewness > 0 else 'below'} the fit: "
+            f"{percent(float(np.mean(residual > reach)), 2)} of the rows lie above a 95% range and "
+            f"{percent(float(np.mean(residual < -reach)), 2)} below it, instead of 2.5% each."
+        )
+    shape = (
+        "have long tails: most are small and a few are very large"
+        if kurtosis > 3.3
+        else "are flatter or lumpier than a bell curve"
+    )
+    half, most = (
+        percent(float(np.mean(np.abs(residual) <= t_critical(level, np.inf))), 3 if level > 0.9 else 2)
+        for level in (0.5, 0.99)
+    )
+    return f"The errors {shape}. A 50% range holds {half} of the rows, and a 99% range {most}."
+
+
+def _remedy(trials: Trials, clean: Refit, skewness: float) -> Remedy | None:
+    response = trials.structure.responses[0].label
+    for transform in trials.transforms() if skewness > 0 else ():
+        tried = trials.transformed(transform, clean.inside)
+        if not tried.has_noise or _departs(*shapiro_wilk(tried.standardised()[1]), 2 * _LEVEL):
+            continue
+        if not (uneven_scatter(tried).profiles or real_curves(find_curves(tried), CURVE_LEVEL)):
+            advice = f"Model {transform}({response}). Tried on the data, this makes the errors bell-shaped and adds no other fault."
+            return Remedy(advice, trials.formula(transform), trials.options, transform=transform)
+    if not spread_of(trials.cases).tail_levels:
+        return None
+    advice = 'Keep the fit, and ask for ranges with spread="varying", which takes their width from the actual errors.'
+    return Remedy(advice, trials.formula(), trials.options, spread="varying")

@@ -1,0 +1,162 @@
+"""The textbook test statistics, as R's lmtest and stats give them. No verdict rests on these alone."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.cases import Cases
+from betahat.checks.shapiro import shapiro_wilk
+from betahat.core.block import Array
+from betahat.core.double import rounded
+from betahat.fitting.model import Model
+from betahat.fitting.rows import Projection, Rows
+from betahat.fitting.states import Several, Sums
+from betahat.inference.distributions import f_p_value
+
+NAMES = ("breusch_pagan", "reset", "durbin_watson", "breusch_godfrey", "shapiro_wilk", "jarque_bera")
+
+
+class Statistic(NamedTuple):
+    """A test's result. What is undefined, or does not apply to the test, is NaN."""
+
+    statistic: float = math.nan
+    p: float = math.nan
+    df: float = math.nan
+    df_resid: float = math.nan  # of an F statistic
+
+
+class _Lagged(NamedTuple):
+    """Sums over neighbouring rows, with the rows at either end that pair with other stretches."""
+
+    squared_steps: float
+    with_residual: float  # Σ e·(the previous e)
+    with_directions: Array  # Σ q·(the previous e), the lead's directions first
+    first: tuple[float, Array] | None  # the first row's residual and coordinates
+    last: float
+
+    def merge(self, other: _Lagged) -> _Lagged:
+        if self.first is None or other.first is None:
+            return other if self.first is None else self
+        residual, coordinates = other.first
+        return _Lagged(
+            self.squared_steps + other.squared_steps + (residual - self.last) ** 2,
+            self.with_residual + other.with_residual + residual * self.last,
+            self.with_directions + other.with_directions + coordinates * self.last,
+            self.first,
+            other.last,
+        )
+
+
+def _on_basis(projection: Projection, values: Array) -> Array:
+    """The products of some values (one to a row) with every direction of the basis."""
+    rest = values @ projection.coordinates.T
+    if projection.lead is None:
+        return rest
+    lead = [np.bincount(projection.lead, row, len(projection.lead_weight)) for row in values]
+    return np.hstack((np.array(lead) / np.sqrt(projection.lead_weight), rest))
+
+
+def _lagged(projection: Projection) -> _Lagged:
+    residual = projection.weighted_residual
+    if not projection.rows:
+        return _Lagged(0.0, 0.0, np.empty(0), None, 0.0)
+    root = np.ones(projection.rows) if projection.weights is None else np.sqrt(projection.weights)
+    previous, steps = np.concatenate(([0.0], residual[:-1])), np.diff(residual)
+    first = float(residual[0]), projection.all_coordinates(slice(1))[:, 0] * root[0]
+    along = _on_basis(projection, (previous * root)[None])[0]
+    return _Lagged(float(steps @ steps), float(previous @ residual), along, first, float(residual[-1]))
+
+
+def _sums(centre: float, width: float, sigma: float, projection: Projection) -> Several:
+    block, residual = projection.replayed.block, projection.weighted_residual
+    counts = np.ones(projection.rows) if projection.frequency is None else projection.frequency
+    weights = counts if projection.weights is None else counts * projection.weights
+    fitted = (
+        (block.column(block.layout.dense)[projection.used] - np.float64(centre)) - sigma * projection.residual
+    ) / width
+    squares, powers = residual * residual, np.array((fitted * fitted, fitted * fitted * fitted))
+    found = Several(
+        moments=Sums(np.array((residual, squares, squares * residual, squares * squares)) @ counts),
+        spread=Sums(_on_basis(projection, np.array((counts, counts * squares)))),
+        powers=Sums((powers * weights) @ np.vstack((powers, projection.residual)).T),
+        powers_on_basis=Sums(_on_basis(projection, powers * weights)),
+        lagged=_lagged(projection),
+    )
+    if projection.weights is not None:
+        from betahat.inference.meat import weighted_square
+
+        found["gram"] = weighted_square(projection, counts)
+    return found
+
+
+def standard_statistics(rows: Rows, cases: Cases) -> dict[str, Statistic]:
+    """One pass over all the rows; only Shapiro-Wilk is from the sample. Weighted fits use their weighted residuals."""
+    model, found = rows.model, dict.fromkeys(NAMES, Statistic())
+    if not model.has_noise:
+        return found
+    sums, layout = rounded(model.moments.products)[0], model.design.layout
+    centre = (
+        model.moments.shift[layout.regressors] + sums[layout.regressors] / sums[0] if model.solution.centred else 0.0
+    )
+    width = math.sqrt(model.solution.total[0] / sums[0])
+    state = rows.fold(partial(_sums, float(centre), width, float(model.scaled_sigma[0])))
+    found["breusch_pagan"], found["reset"] = _breusch_pagan(model, state), _reset(model, state)
+    if model.n == model.counts.used:
+        found["durbin_watson"], found["breusch_godfrey"] = _serial(model, state)
+    found["shapiro_wilk"] = Statistic(*shapiro_wilk((cases.residual * cases.root_weight)[cases.fair]))
+    found["jarque_bera"] = _jarque_bera(model.n, *(state["moments"].values / model.n))
+    return found
+
+
+def _chi_squared(statistic: float, df: int) -> Statistic:
+    from scipy.special import chdtrc
+
+    defined = df > 0 and math.isfinite(statistic)
+    return Statistic(float(statistic), float(chdtrc(df, max(statistic, 0.0))), df) if defined else Statistic()
+
+
+def _breusch_pagan(model: Model, state: Several) -> Statistic:
+    """n·R² of the squared residuals on the model's columns and a constant."""
+    n, (_, squares, _, fourths) = model.n, state["moments"].values
+    constant, along = state["spread"].values
+    if "gram" in state:
+        constant, along = np.linalg.solve(np.linalg.cholesky(state["gram"].dense()), state["spread"].values.T).T
+    along = along - constant * (squares / n)
+    explained, df = along @ along, model.rank - 1
+    if not model.solution.centred:
+        explained, df = explained + (constant @ along) ** 2 / (n - constant @ constant), model.rank
+    total = fourths - squares * squares / n
+    return _chi_squared(n * explained / total, df) if total > 1e-12 * fourths else Statistic()
+
+
+def _reset(model: Model, state: Several) -> Statistic:
+    """The F test of the fitted values' squares and cubes."""
+    products, on_basis = state["powers"].values, state["powers_on_basis"].values
+    scale = np.maximum(products.diagonal(), 1e-20 * model.n) ** -0.5
+    sizes, vectors = np.linalg.eigh((products[:, :2] - on_basis @ on_basis.T) * scale * scale[:, None])
+    kept, sse = sizes > 1e-11, state["moments"].values[1]
+    df, spare = int(kept.sum()), model.df_resid - int(kept.sum())
+    if not (df and spare > 0):
+        return Statistic()
+    explained = float((((products[:, 2] * scale) @ vectors) ** 2 / sizes)[kept].sum())
+    f = float(explained / df * spare / np.maximum(sse - explained, 0.0))
+    return Statistic(f, float(f_p_value(f, df, spare)), df, spare)
+
+
+def _serial(model: Model, state: Several) -> tuple[Statistic, Statistic]:
+    """Durbin-Watson, and Breusch-Godfrey of order 1 with a zero before the first row."""
+    lagged, sse = state["lagged"], state["moments"].values[1]
+    unexplained = sse - lagged.last**2 - lagged.with_directions @ lagged.with_directions
+    godfrey = _chi_squared(model.n * lagged.with_residual**2 / unexplained / sse, 1)
+    return Statistic(float(lagged.squared_steps / sse)), godfrey
+
+
+def _jarque_bera(n: int, mean: float, second: float, third: float, fourth: float) -> Statistic:
+    variance = second - mean**2
+    skewness = (third - 3 * mean * second + 2 * mean**3) / variance**1.5
+    kurtosis = (fourth - 4 * mean * third + 6 * mean**2 * second - 3 * mean**4) / variance**2
+    return _chi_squared(n / 6 * (skewness**2 + (kurtosis - 3) ** 2 / 4), 2)
