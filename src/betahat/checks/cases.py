@@ -79,14 +79,15 @@ class Cases:
     def predictors(self) -> list[Predictor]:
         """One for a variable and all its powers; then the fitted value, unless one predictor alone decides it."""
         structure, families = self.model.design.structure, {}
-        for variable in sorted(structure.numeric, key=lambda variable: unwrapped(variable).kind == "power"):
+        numeric = sorted(structure.numeric, key=lambda variable: unwrapped(variable).kind == "power")
+        for variable in (*numeric, *structure.offsets):
             node = unwrapped(variable)
             while node.calls(*LEARNED):
                 node = unwrapped(node.parts[0])
             families.setdefault(frozenset(node.names()), (variable, node))
         values = values_of(self.model, self.chunk, (node for _, node in families.values()))
         found = [Predictor(*nodes, column) for nodes, column in zip(families.values(), values, strict=True)]
-        if len(found) + len(structure.factors) + len(structure.offsets) > 1 or not (found or structure.factors):
+        if len(found) + len(structure.factors) > 1:
             # Predicted afresh, since the response less the residual breaks ties in step with the response.
             found.append(Predictor(None, None, NewRows(self.model, self.chunk).predictions[0]))
         return [predictor for predictor in found if predictor.values.min() < predictor.values.max()]

@@ -122,7 +122,7 @@ def _candidates(refit: Refit) -> tuple[list[Candidate], dict[str, int]]:
         if ((predictor.values > low) & (predictor.values < high)).any():
             hinges = np.abs(line - (np.array(knots)[:, None] - middle) / (high - low))
             found.append(Candidate("square", (predictor,), square[None]))
-            found.append(Candidate("wiggle", (predictor,), np.concatenate((square[None], hinges))))
+            found.append(Candidate("wiggle", (predictor,), np.vstack((line, square, hinges))))
     return found + list(_interactions(lines[:_MOST_CROSSED], cases.factors)), tried
 
 

@@ -16,9 +16,10 @@ from betahat.checks.significance import explained_p
 from betahat.checks.verdict import alarm_level
 from betahat.core.block import Array
 
-CURVE_LEVEL, SCATTER_LEVEL = 0.006, 0.012
+CURVE_LEVEL, SCATTER_LEVEL = 0.006, 0.014
 LEAST_UNEVENNESS = 0.09  # the standard deviation, over the rows, of the logarithm of their spread
 _LONE_LEVERAGE = 0.99
+_APART = 2.0  # times the leverage of any other row
 _EXTRAPOLATION_DOUBT = 0.6  # the share of a mended curve's bend that may be wrong at a far-out row
 
 
@@ -37,30 +38,36 @@ class Diagnosis(NamedTuple):
 def diagnose(cases: Cases) -> Diagnosis:
     """A row counts as an outlier only if neither a curve nor a wide spread explains it."""
     whole = Residuals.of_all_rows(cases)
-    outliers, lone = find_outliers(cases, whole), _lone(cases, whole)
-    ordinary = _except(cases.fair, lone)
-    plain = Refit(cases, _except(ordinary, outliers.entries))
+    suspects, lone = find_outliers(cases, whole, or_dominant=True), _lone(cases, whole)
+    plain = Refit(cases, _except(cases.fair, lone, suspects.entries))
     level = alarm_level(CURVE_LEVEL, plain.df)
     curves = find_curves(plain)
     mended = mend(plain, curves) if real_curves(curves, level) else None
-    if mended is None and len(outliers.entries):
-        wider = plain.on(ordinary)
-        if (found := _curve_through(wider, plain, level)) is not None:
-            plain, (curves, mended) = wider, found
-    clean = plain
-    if mended is not None:
-        clean = mended.refit.extended(mended.left[0].candidate.columns) if mended.left else mended.refit
-        outliers = _judged_again(clean, outliers, lone, None)
-        clean = clean.on(_except(ordinary, outliers.entries))
-    scatter = uneven_scatter(clean)
-    if scatter.profiles:
-        if len(outliers.entries):
-            outliers = _judged_again(clean, outliers, lone, scatter.relative)
-            if not np.array_equal(inside := _except(ordinary, outliers.entries), clean.inside):
-                again = uneven_scatter(clean := clean.on(inside))
-                scatter = again if again.profiles else scatter
-        clean = clean.on(clean.inside, scatter.relative)
+    if len(suspects.entries) and (through := _curve_through(plain, mended, suspects, lone, level)) is not None:
+        plain, curves, mended = through
+    outliers, scatter, clean = _settled(plain if mended is None else mended.flexible(), suspects, lone)
+    if mended is not None and scatter.profiles:
+        # A few rows where the spread is wide can pass for a bend, until they are weighted down.
+        evened = find_curves(plain.on(plain.inside, scatter.relative))
+        if not real_curves(evened, level):
+            curves, mended = evened, None
+            outliers, scatter, clean = _settled(plain, suspects, lone)
     return Diagnosis(outliers, np.setdiff1d(lone, outliers.entries), plain, curves, mended, scatter, clean)
+
+
+def _settled(fit: Refit, outliers: Outliers, lone: Array) -> tuple[Outliers, Scatter, Refit]:
+    """For a fit with the right shape: its outliers, its spread, and the fit that allows for both."""
+    ordinary = _except(fit.cases.fair, lone)
+    if len(fit.added):
+        outliers = _judged_again(fit, outliers, lone, None)
+    scatter = uneven_scatter(fit := fit.on(_except(ordinary, outliers.entries)))
+    if not scatter.profiles:
+        return outliers, scatter, fit
+    if len(outliers.entries):
+        outliers = _beyond_the_spread(fit, outliers, lone, scatter.relative)
+        again = uneven_scatter(fit := fit.on(_except(ordinary, outliers.entries)))
+        scatter = again if again.profiles else scatter
+    return outliers, scatter, fit.on(fit.inside, scatter.relative)
 
 
 def uneven_scatter(refit: Refit) -> Scatter:
@@ -75,9 +82,9 @@ def uneven_scatter(refit: Refit) -> Scatter:
     return even._replace(p=scatter.p)
 
 
-def _except(inside: Array, entries: Array) -> Array:
+def _except(inside: Array, *entries: Array) -> Array:
     inside = inside.copy()
-    inside[entries] = False
+    inside[np.concatenate(entries)] = False
     return inside
 
 
@@ -104,32 +111,53 @@ def _cell_size(cases: Cases, entry: int) -> int:
     return int(np.all([factor.codes == factor.codes[entry] for factor in cases.factors], axis=0).sum())
 
 
-def _curve_through(wider: Refit, plain: Refit, level: float) -> tuple[list[Curve], Mended] | None:
-    """A curve that shows clearly only with the outliers, if it explains them all and the other rows lean its way."""
+def _curve_through(
+    plain: Refit, without: Mended | None, suspects: Outliers, lone: Array, level: float
+) -> tuple[Refit, list[Curve], Mended] | None:
+    """One simple curve that passes through all the suspects, if the other rows bear it out."""
+    wider = plain.on(_except(plain.cases.fair, lone))
     curves = find_curves(wider)
     if not real_curves(curves, level):
         return None
     mended = mend(wider, curves)
-    if len(mended.steps) != 1 or not mended.refit.has_noise:
+    if len(mended.refit.added) != 1 or not mended.refit.has_noise:
         return None
-    narrow = plain.extended(mended.steps[0].columns)
-    leans = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df) < 0.03
-    return (
-        (curves, mended) if leans and not len(find_outliers(wider.cases, Residuals.of(mended.refit)).entries) else None
-    )
+    narrow = plain.extended(mended.refit.added)
+    if without is None:
+        # Some curve passes through any one far-off spot, so suspects that stand apart need more support.
+        apart = suspects.leverage.min() > _APART * plain.leverage.max()
+        borne_out = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df) < (
+            level / 4 if apart else 0.05
+        )
+    else:
+        borne_out = narrow.sse < without.refit.sse * (1 + 8 / narrow.df)
+    if borne_out and not len(find_outliers(wider.cases, Residuals.of(mended.refit)).entries):
+        return wider, curves, mended
+    return None
 
 
-def _judged_again(clean: Refit, before: Outliers, lone: Array, spread: Array | None) -> Outliers:
-    cases = clean.cases
-    everything = clean.on(_except(np.ones(cases.count, bool), lone), spread)
+def _beyond_the_spread(fit: Refit, before: Outliers, lone: Array, relative: Array) -> Outliers:
+    """A row is not excused by a spread wider than any that was seen, nor because a sample cannot predict so far out."""
+    spread = np.minimum(relative, relative[fit.inside].max())
+    evened = before.t * np.sqrt(np.mean(spread[fit.inside] ** 2)) / spread[before.entries]
+    return _judged_again(fit, before, lone, spread).joined(before.where((evened > 4) & (before.leverage > 0.2)))
+
+
+def _judged_again(fit: Refit, before: Outliers, lone: Array, spread: Array | None) -> Outliers:
+    cases = fit.cases
+    everything = fit.on(_except(np.ones(cases.count, bool), lone), spread)
     if not everything.has_noise:
-        return Outliers(*(part[:0] for part in before))
-    found = find_outliers(cases, Residuals.of(everything))
-    if len(clean.added) and len(found.entries):
-        straight = Residuals.of(Refit(cases, everything.inside, spread=spread))
-        bend = straight.without(found.entries, straight.hat.diagonal()).residual[found.entries] - found.residual
-        beyond = found.t * (1 - _EXTRAPOLATION_DOUBT * found.leverage * np.abs(bend / found.residual)) > 2.5
-        found = Outliers(*(part[beyond] for part in found))
-    # A row so far out that the curve can bend to meet it, wherever it lies, is not cleared by that.
-    stuck = (everything.leverage[before.entries] > 1 - 1e-7) & ~np.isin(before.entries, found.entries)
-    return Outliers(*(np.concatenate((new, old[stuck])) for new, old in zip(found, before, strict=True)))
+        return before.where(before.entries < 0)
+    curved = Residuals.of(everything)
+    found = find_outliers(cases, curved)
+    if not (len(fit.added) and len(found.entries) + len(before.entries)):
+        return found
+    straight, both = (
+        Residuals.of(Refit(cases, everything.inside, spread=spread)),
+        np.union1d(found.entries, before.entries),
+    )
+    off_line, off_curve = (each.without(both, each.hat.diagonal()).residual for each in (straight, curved))
+    bend = np.abs(off_line - off_curve)[found.entries] / np.abs(found.residual)
+    beyond = found.t * (1 - _EXTRAPOLATION_DOUBT * found.leverage * bend) > 2.5
+    # A curve is unsure far from the other rows, but it does not clear a row that it misses by more than the line did.
+    return found.where(beyond).joined(before.where((np.abs(off_curve) > np.abs(off_line))[before.entries]))

@@ -8,7 +8,7 @@ from betahat.checks.cases import Factor, quantiles
 from betahat.checks.curves import find_curves, real_curves
 from betahat.checks.diagnosis import CURVE_LEVEL, SCATTER_LEVEL, Diagnosis, uneven_scatter
 from betahat.checks.scatter import Profile, height_at
-from betahat.checks.trials import Trials
+from betahat.checks.trials import Cure, Trials
 from betahat.checks.verdict import Remedy, Verdict, nothing_found
 from betahat.columns import level_text
 from betahat.core.block import Array
@@ -19,10 +19,8 @@ from betahat.present.numbers import digits_for, number
 _RANGES = 'Prediction ranges need spread="varying", which follows the spread'
 
 
-def check_homoscedasticity(
-    trials: Trials, diagnosis: Diagnosis, curve: Remedy | None, serial: Remedy | None
-) -> Verdict:
-    """`curve` and `serial` are the remedies of linearity and independence, which may serve here too."""
+def check_homoscedasticity(trials: Trials, diagnosis: Diagnosis, cure: Cure | None, serial: Remedy | None) -> Verdict:
+    """`cure` and `serial` are the remedies for a curve and for dependence, which may serve here too."""
     scatter, kind = diagnosis.scatter, trials.covariance.kind
     if not scatter.profiles:
         message = "The errors are about the same size everywhere."
@@ -44,7 +42,7 @@ def check_homoscedasticity(
         f"{finding} The coefficients are still sound, but standard errors and p-values may not be, "
         "and a prediction range of constant width is too narrow in some places and too wide in others."
     )
-    return Verdict("problem", message, _remedy(trials, diagnosis, curve, serial), columns, figures=figures)
+    return Verdict("problem", message, _remedy(trials, diagnosis, cure, serial), columns, figures=figures)
 
 
 def _finding(trials: Trials, profile: Profile, inside: Array) -> tuple[str, float]:
@@ -80,22 +78,17 @@ def _place(value: float, width: float) -> str:
     return number(float(f"{value:.{digits}g}"), digits)
 
 
-def _remedy(trials: Trials, diagnosis: Diagnosis, curve: Remedy | None, serial: Remedy | None) -> Remedy:
+def _remedy(trials: Trials, diagnosis: Diagnosis, cure: Cure | None, serial: Remedy | None) -> Remedy:
     response, inside = trials.structure.responses[0].label, diagnosis.clean.inside
-    if curve is not None and curve.transform is not None:
-        assert diagnosis.mended is not None
-        if not uneven_scatter(
-            trials.transformed(curve.transform, inside).extended(diagnosis.mended.refit.added)
-        ).profiles:
-            advice = "The formula that removes the curve evens out the errors too."
-            return Remedy(advice, curve.formula, curve.options, transform=curve.transform)
+    if cure is not None and not uneven_scatter(cure.refit).profiles:
+        return cure.reused("evens out the errors")
     for transform in trials.transforms()[:1] if diagnosis.mended is None else ():
         tried = trials.transformed(transform, inside)
         # A looser bar than for an alarm: the remedy must leave no hint of either fault.
         if uneven_scatter(tried).p > 0.1 and not real_curves(find_curves(tried), 10 * CURVE_LEVEL):
             meaning = " Coefficients then describe proportional changes." * (transform == "log")
             advice = f"Model {transform}({response}). Tried on the data, this evens out the errors and adds no curve.{meaning}"
-            return Remedy(advice, trials.formula(transform), trials.options, transform=transform)
+            return Remedy(advice, trials.formula(transform), trials.options)
     if serial is not None:
         advice = f"The HAC standard errors that allow for dependent rows allow for this too. {_RANGES}."
         return Remedy(advice, serial.formula, serial.options, serial.intervals)

@@ -9,6 +9,7 @@ import numpy as np
 
 from betahat.checks.diagnosis import Diagnosis
 from betahat.checks.refit import Hat
+from betahat.checks.sample import EXTREME_ROWS
 from betahat.checks.trials import Trials
 from betahat.checks.verdict import AllBut, Move, Remedy, Verdict, nothing_found
 from betahat.columns import row_name
@@ -18,6 +19,7 @@ from betahat.inference.meat import FULL_LEVERAGE
 from betahat.present.numbers import counted, digits_for, number
 
 _MOST_MOVES = 10
+_PLAINLY_OFF = 3.0  # standard deviations
 _NOTABLE = 1.0  # standard errors
 
 
@@ -32,7 +34,10 @@ def check_influence(trials: Trials, diagnosis: Diagnosis) -> Verdict:
     moves, shrinkage = _moves(trials, places)
     odd_rows = rows[: len(set(odd))]
     findings = []
-    if odd_rows:
+    if odd_rows and outliers.t.max() < _PLAINLY_OFF:
+        verb = "has unusual predictors, and pulls" if len(odd_rows) == 1 else "have unusual predictors, and pull"
+        findings.append(f"{_named(odd_rows)} {verb} the fit away from the trend of the other rows.")
+    elif odd_rows:
         far = number(float(outliers.t.max()), 2) if outliers.t.max() < 1e5 else "over 100,000"
         verb, reach = ("lies", "") if len(odd_rows) == 1 else ("lie", "up to ")
         findings.append(
@@ -43,6 +48,8 @@ def check_influence(trials: Trials, diagnosis: Diagnosis) -> Verdict:
         findings.append(
             f"{_named(lone_rows)} {verb} so unlike the others that part of the fit rests there alone, unchecked."
         )
+    if len(odd_rows) >= EXTREME_ROWS and not sample.complete:
+        findings.append("These are only the worst: there may be more.")
     them = "it" if len(rows) == 1 else "them"
     findings.append(_harm(moves, shrinkage, them))
     advice = (

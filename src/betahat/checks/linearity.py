@@ -10,16 +10,17 @@ from betahat.checks.cases import Predictor
 from betahat.checks.curves import LEAST_SIZE, Curve, criterion, find_curves, real_curves
 from betahat.checks.diagnosis import CURVE_LEVEL, Diagnosis, uneven_scatter
 from betahat.checks.mending import Mended, mend
-from betahat.checks.trials import Trials
+from betahat.checks.trials import Cure, Trials
 from betahat.checks.verdict import Remedy, Verdict, nothing_found
 from betahat.errors import listing
 from betahat.fitting.model import Model
+from betahat.formula.terms import Term
 from betahat.present.numbers import number
 
 _CLEARLY_BETTER = 6.0  # in the information criterion
 
 
-def check_linearity(trials: Trials, diagnosis: Diagnosis) -> Verdict:
+def check_linearity(trials: Trials, diagnosis: Diagnosis) -> tuple[Verdict, Cure | None]:
     """With a formula that removes the curve, if there is one."""
     plain, curves = diagnosis.plain, diagnosis.curves
     if diagnosis.mended is None:
@@ -29,7 +30,7 @@ def check_linearity(trials: Trials, diagnosis: Diagnosis) -> Verdict:
             message = "The model has no predictor that could bend or interact in a way that it misses."
         elif curves and curves[0].p < CURVE_LEVEL:
             message = f"There is a faint curve, but at under {LEAST_SIZE:.0%} of the noise it is too small to matter."
-        return nothing_found(trials.model.df_resid, message, "whether the relationship is straight", **figures)
+        return nothing_found(trials.model.df_resid, message, "whether the relationship is straight", **figures), None
     real = real_curves(curves, 2 * CURVE_LEVEL)
     curve = next((curve for curve in real if curve.candidate.kind != "fitted"), real[0])
     missed = (plain.residual - diagnosis.mended.refit.residual) if diagnosis.mended.steps else curve.departure
@@ -42,7 +43,10 @@ def check_linearity(trials: Trials, diagnosis: Diagnosis) -> Verdict:
         "This distorts the coefficients and the predictions."
     )
     columns = tuple(along.label for along in curve.candidate.along if curve.candidate.kind != "fitted")
-    return Verdict("problem", message, _remedy(trials, diagnosis), columns, figures={"p": curve.p, "size": curve.size})
+    mended, transform = _best_response(trials, diagnosis, diagnosis.mended)
+    remedy = _remedy(trials, diagnosis, mended, transform)
+    verdict = Verdict("problem", message, remedy, columns, figures={"p": curve.p, "size": curve.size})
+    return verdict, Cure(remedy, mended.refit) if remedy and transform else None
 
 
 def _finding(curve: Curve, response: str) -> str:
@@ -54,23 +58,26 @@ def _finding(curve: Curve, response: str) -> str:
     return f"{response} bends with {first.label} in a way that the formula does not follow."
 
 
-def _remedy(trials: Trials, diagnosis: Diagnosis) -> Remedy | None:
-    """More terms, or a log response with or without more terms, whichever makes the data likelier."""
-    assert diagnosis.mended is not None
-    mended, transform, inside = diagnosis.mended, None, diagnosis.plain.inside
-    if "log" in trials.transforms():
-        logged = trials.transformed("log", inside)
-        rival = mend(logged, find_curves(logged))
-        sigma = trials.model.scaled_sigma[0] * trials.model.response_units[0]
-        jacobian = 2 * float(np.log(trials.cases.response[inside] / sigma).sum())
-        better = _criterion(rival) + jacobian < _criterion(mended)
-        spoils = bool(uneven_scatter(rival.refit).profiles) and not diagnosis.scatter.profiles
-        if not rival.left and (mended.left or (better and not spoils)):
-            mended, transform = rival, "log"
+def _best_response(trials: Trials, diagnosis: Diagnosis, mended: Mended) -> tuple[Mended, str | None]:
+    """The response as it is or its logarithm, each with the terms it needs, by which makes the data likelier."""
+    if "log" not in trials.transforms():
+        return mended, None
+    inside = diagnosis.plain.inside
+    logged = trials.transformed("log", inside)
+    rival = mend(logged, find_curves(logged))
+    sigma = trials.model.scaled_sigma[0] * trials.model.response_units[0]
+    jacobian = 2 * float(np.log(trials.cases.response[inside] / sigma).sum())
+    better = _criterion(rival) + jacobian + 2 * bool(rival.steps) < _criterion(mended)
+    spoils = bool(uneven_scatter(rival.refit).profiles) and not diagnosis.scatter.profiles
+    return (rival, "log") if not rival.left and (mended.left or (better and not spoils)) else (mended, None)
+
+
+def _remedy(trials: Trials, diagnosis: Diagnosis, mended: Mended, transform: str | None) -> Remedy | None:
+    inside = diagnosis.plain.inside
     terms = [term for step in mended.steps for term in step.terms]
     if not (terms or transform) or (model := trials.fit(trials.formula(transform, terms), inside)) is None:
         return None
-    dropped: list[tuple] = []
+    dropped: list[Term] = []
     for step in mended.steps:
         used = [term for term in trials.structure.terms if step.replaces in term]
         if used == [(step.replaces,)] and used[0] not in dropped:
@@ -80,14 +87,15 @@ def _remedy(trials: Trials, diagnosis: Diagnosis) -> Remedy | None:
     changes = [f"model log({trials.structure.responses[0].label})"] if transform else []
     if terms:
         instead = f" in place of {listing(term[0].label for term in dropped)}" if dropped else ""
-        changes.append(f"{'use' if dropped else 'add'} {listing(terms)}{instead}")
+        named = listing("an intercept" if term == "1" else term for term in terms)
+        changes.append(f"{'use' if dropped else 'add'} {named}{instead}")
     change = " and ".join(changes)
     advice = f"{change[0].upper()}{change[1:]}. Tried on the data, this {'reduces' if mended.left else 'removes'} the pattern"
     if transform is None:
         before = math.sqrt(diagnosis.plain.sse / diagnosis.plain.df) * _error(trials.model)
         if _error(model) < 0.99 * before:
             advice += f", and the typical error falls from {number(before, 3)} to {number(_error(model), 3)}"
-    return Remedy(advice + ".", trials.formula(transform, terms, dropped), trials.options, transform=transform)
+    return Remedy(advice + ".", trials.formula(transform, terms, dropped), trials.options)
 
 
 def _criterion(mended: Mended) -> float:

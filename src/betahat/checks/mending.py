@@ -14,7 +14,7 @@ from betahat.checks.refit import Refit, whitener
 from betahat.core.block import Array
 from betahat.formula.syntax import Node, parse_expression
 
-_LEVEL, _MOST_STEPS = 0.01, 6
+_LEVEL, _HINT_LEVEL, _MOST_STEPS = 0.01, 0.3, 6
 _NEGLIGIBLE = 0.004  # a share of the squared error that is not worth a more complicated formula
 
 
@@ -31,7 +31,17 @@ class Mended(NamedTuple):
 
     steps: list[Step]
     refit: Refit
-    left: list[Curve]
+    hints: list[Curve]  # whether or not they are real
+
+    @property
+    def left(self) -> list[Curve]:
+        """The departures that still matter."""
+        return real_curves(self.hints, _LEVEL)
+
+    def flexible(self) -> Refit:
+        """With what may be left of the curve taken out as well, so that no other check is blamed for it."""
+        hints = [curve.candidate.columns for curve in self.hints if curve.p < _HINT_LEVEL]
+        return self.refit.extended(hints[0]) if hints else self.refit
 
 
 def mend(refit: Refit, curves: list[Curve]) -> Mended:
@@ -45,7 +55,7 @@ def mend(refit: Refit, curves: list[Curve]) -> Mended:
             break
         steps.append(step)
         curves = find_curves(refit := refit.extended(step.columns))
-    return Mended(steps, refit, real_curves(curves, _LEVEL))
+    return Mended(steps, refit, curves)
 
 
 def _best_step(refit: Refit, candidate: Candidate) -> Step | None:
@@ -68,14 +78,19 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Step, float]]:
     cases, values = refit.cases, predictor.values[refit.inside]
     assert predictor.node is not None
     base, plain = _power_base(predictor.node, values), _bracketed(predictor.node)
+    # The formula may lack the straight line itself, or the constant.
+    yield _step(cases, [plain if predictor.node.kind in ("name", "call") else f"I{plain}"]), 0.5
+    if not cases.model.solution.centred:
+        yield Step(("1",), np.ones((1, cases.count))), 0.5
     for powers in ((2,), (3,), (2, 3), (2, 3, 4)):
         yield _step(cases, [f"I({base}^{power})" for power in powers]), len(powers) + 0.5 * (powers == (3,))
     least = _least(cases, predictor)
     if predictor.node.kind == "name" and cases.model.design.structure.kinds[predictor.node.value] != "date":
-        for term, cost in [(f"log({plain})", 0.8), (f"I(1/{plain})", 1.5)] * (least > 0):
+        # These cost less than a square where they can take the variable's own place.
+        shapes = {f"log({plain})": 0.6, f"I(1/{plain})": 1.3} if least > 0 else {}
+        shapes |= {f"sqrt({plain})": 1.2, f"I({plain}^1.5)": 1.5} if least >= 0 else {}
+        for term, cost in shapes.items():
             yield _step(cases, [term], predictor.variable), cost
-        if least >= 0:
-            yield _step(cases, [f"sqrt({plain})"], predictor.variable), 1.3
     width = float(values.max() - values.min())
     knots = np.unique(quantiles(values, np.linspace(0.05, 0.95, 37)))
     left = refit.leftover(np.abs(predictor.values - knots[:, None]) / width)
@@ -89,7 +104,8 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Step, float]]:
 def _step(cases: Cases, terms: list[str], replaces: Node | None = None) -> Step:
     """Its columns come from the very text that is offered."""
     columns = np.array(values_of(cases.model, cases.chunk, map(parse_expression, terms)))
-    return Step(tuple(terms), np.nan_to_num(columns / np.abs(columns).max(axis=1, keepdims=True)), replaces)
+    columns /= np.abs(columns).max(axis=1, keepdims=True)
+    return Step(tuple(terms), np.where(np.isfinite(columns).all(), columns, 0.0), replaces)
 
 
 def _least(cases: Cases, predictor: Predictor) -> float:
@@ -128,4 +144,4 @@ def _term(refit: Refit, along: Predictor | Factor) -> str:
     values = along.values[refit.inside]
     if not 1e-30 < np.ptp(values) < 1e30 or np.abs(values).max() > 1e6 * np.ptp(values):
         return f"I{_power_base(along.node, values)}"
-    return f"I({along.node.text})" if along.variable.calls("poly") else along.variable.text
+    return f"I({along.node.text})" if along.variable.calls("poly", "offset") else along.variable.text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from betahat.checks.curves import find_curves, real_curves
@@ -9,22 +11,23 @@ from betahat.checks.diagnosis import CURVE_LEVEL, uneven_scatter
 from betahat.checks.refit import Refit
 from betahat.checks.shapiro import shapiro_wilk
 from betahat.checks.spread import spread_of
-from betahat.checks.trials import Trials
+from betahat.checks.trials import Cure, Trials
 from betahat.checks.verdict import Remedy, Verdict, alarm_level, nothing_found
 from betahat.core.block import Array
 from betahat.inference.distributions import t_critical
 from betahat.present.numbers import percent
 
-_LEVEL = 0.008
-_LEAST_SHORTFALL = 0.012  # of Shapiro and Wilk's W from 1; t errors on 7 degrees of freedom fall about this short
+_LEVEL, _FEWEST_DF = 0.003, 10  # the level is for each of the two tests
+# t errors on 7 degrees of freedom fall about this short of Shapiro and Wilk's W of 1, and of Geary's ratio.
+_LEAST_SHORTFALL, _LEAST_TAIL_SHORTFALL = 0.015, 0.035
 _ENOUGH_FOR_COEFFICIENTS = 50  # residual degrees of freedom, from which estimates are near normal anyway
 
 
-def check_normality(trials: Trials, clean: Refit) -> Verdict:
+def check_normality(trials: Trials, clean: Refit, cure: Cure | None) -> Verdict:
     """On the residuals that are left once odd rows, curves and unequal spread are allowed for."""
-    residual = clean.standardised()[1] if clean.has_noise and clean.df >= 5 else np.empty(0)
+    residual = clean.standardised()[1] if clean.has_noise and clean.df >= _FEWEST_DF else np.empty(0)
     (w, p), df = shapiro_wilk(residual), trials.model.df_resid
-    if not _departs(w, p, alarm_level(_LEVEL, clean.df)):
+    if not _departs(residual, alarm_level(_LEVEL, clean.df)):
         message = "The errors are close to bell-shaped."
         if p < _LEVEL:
             message = "The errors are not exactly bell-shaped, but close enough for prediction ranges."
@@ -38,11 +41,17 @@ def check_normality(trials: Trials, clean: Refit) -> Verdict:
     )
     message = f"{_finding(trials, residual, skewness, kurtosis)} {harm}"
     figures = {"w": w, "p": p, "skewness": skewness, "kurtosis": kurtosis}
-    return Verdict("problem", message, _remedy(trials, clean, skewness), figures=figures)
+    return Verdict("problem", message, _remedy(trials, clean, skewness, cure), figures=figures)
 
 
-def _departs(w: float, p: float, level: float) -> bool:
-    return p < level and 1 - w >= _LEAST_SHORTFALL
+def _departs(residual: Array, level: float) -> bool:
+    """By Shapiro-Wilk, or by Geary's ratio of the mean size to the root mean square, which is keener on long tails."""
+    (w, p), n = shapiro_wilk(residual), len(residual)
+    if math.isnan(w) or (p < level and 1 - w >= _LEAST_SHORTFALL):
+        return not math.isnan(w)
+    shortfall = math.sqrt(2 / math.pi) - float(np.abs(residual - residual.mean()).mean() / residual.std())
+    z = (shortfall + 0.2 / n) * math.sqrt(n / (1 - 3 / math.pi))
+    return shortfall >= _LEAST_TAIL_SHORTFALL and math.erfc(z / math.sqrt(2)) / 2 < level
 
 
 def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) -> str:
@@ -69,15 +78,17 @@ def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) 
     return f"The errors {shape}. A 50% range holds {half} of the rows, and a 99% range {most}."
 
 
-def _remedy(trials: Trials, clean: Refit, skewness: float) -> Remedy | None:
+def _remedy(trials: Trials, clean: Refit, skewness: float, cure: Cure | None) -> Remedy | None:
+    if cure is not None and cure.refit.has_noise and not _departs(cure.refit.standardised()[1], _LEVEL):
+        return cure.reused("makes the errors bell-shaped")
     response = trials.structure.responses[0].label
     for transform in trials.transforms() if skewness > 0 else ():
         tried = trials.transformed(transform, clean.inside)
-        if not tried.has_noise or _departs(*shapiro_wilk(tried.standardised()[1]), 2 * _LEVEL):
+        if not tried.has_noise or _departs(tried.standardised()[1], 5 * _LEVEL):
             continue
         if not (uneven_scatter(tried).profiles or real_curves(find_curves(tried), CURVE_LEVEL)):
             advice = f"Model {transform}({response}). Tried on the data, this makes the errors bell-shaped and adds no other fault."
-            return Remedy(advice, trials.formula(transform), trials.options, transform=transform)
+            return Remedy(advice, trials.formula(transform), trials.options)
     if not spread_of(trials.cases).tail_levels:
         return None
     advice = 'Keep the fit, and ask for ranges with spread="varying", which takes their width from the actual errors.'

@@ -9,13 +9,14 @@ import numpy as np
 from betahat.checks.cases import Cases
 from betahat.checks.refit import Hat, Refit
 from betahat.checks.sample import EXTREME_ROWS
-from betahat.checks.verdict import alarm_level
+from betahat.checks.verdict import ENOUGH_DF, alarm_level
 from betahat.core.block import Array
 from betahat.inference.distributions import t_p_value
 from betahat.inference.meat import FULL_LEVERAGE
 
 _LEVEL = 0.005  # for all rows together
 _RIDGE = 1e-13  # a set may hold every row of some level, and its hat matrix then has an eigenvalue of 1
+_DOMINANT = 3.0  # about a Cook's distance
 _LEAST_STRAY = 6.0  # standard deviations
 # Beside normal residuals and beside long-tailed ones: how many times further out than the next row a stray lies, and
 # by how many standard errors a row must move the fit.
@@ -82,22 +83,37 @@ class Outliers(NamedTuple):
     residual: Array
     leverage: Array  # as if it were the only one of them in the fit
 
+    def where(self, kept: Array) -> Outliers:
+        """Some of them."""
+        return Outliers(*(part[kept] for part in self))
 
-def find_outliers(cases: Cases, fit: Residuals) -> Outliers:
-    """Start without the likeliest suspects, let back in those that the rest can predict, and take out any they cannot."""
+    def joined(self, others: Outliers) -> Outliers:
+        """With any of the others that are not yet among them."""
+        more = others.where(~np.isin(others.entries, self.entries))
+        return Outliers(*map(np.concatenate, zip(self, more, strict=True)))
+
+
+def find_outliers(cases: Cases, fit: Residuals, or_dominant: bool = False) -> Outliers:
+    """Start without the likeliest suspects, let back those that the rest predict, and take out any that they do not.
+
+    With `or_dominant`, a row that moves the fit very far counts even if its residual alone proves nothing.
+    """
     leverage = fit.hat.diagonal()
     if fit.df < 3:
         return Outliers(*np.empty((4, 0), np.intp))
     # Half of the chance of a false alarm goes where an outlier would do harm.
     bars = alarm_level(_LEVEL, fit.df) * (1 / cases.model.n + leverage / cases.model.rank) / 2
     count, free = min(EXTREME_ROWS, fit.df // 8), leverage < FULL_LEVERAGE
+    dominant = np.full(cases.count, np.inf)
+    if or_dominant and fit.df >= ENOUGH_DF:
+        dominant = np.sqrt(_DOMINANT * max(cases.model.rank, 2.5) * (1 - leverage) / leverage)
     odd = (leverage - fit.hat.shares**2, np.abs(fit.values))
     out = np.unique([np.argsort(-score * free)[:count] for score in odd])
     for step in range(3 * EXTREME_ROWS):
         state = fit.without(out, leverage)
         t = state.t()
-        far = np.flatnonzero(t > 2.5)
-        far = far[t_p_value(t[far], state.df - 1) < bars[far]]
+        far = np.flatnonzero(t > 1.5)
+        far = far[(t_p_value(t[far], state.df - 1) < bars[far]) | (t[far] > dominant[far])]
         is_out = np.zeros(cases.count, bool)
         is_out[out] = True
         stay, new = far[is_out[far]], far[~is_out[far]]
@@ -108,7 +124,23 @@ def find_outliers(cases: Cases, fit: Residuals) -> Outliers:
         else:
             break
     guilty = _those_that_matter(cases, fit, state, t)
+    if not cases.sample.complete and len(unseen := _beyond_the_sample(cases, t)) > len(guilty):
+        guilty, t = np.union1d(guilty, unseen), t / np.sqrt(np.mean(t[cases.fair] ** 2))
     return Outliers(guilty, t[guilty], state.residual[guilty], 1 - 1 / state.variance[guilty])
+
+
+def _has_long_tails(t: Array) -> bool:
+    squares = np.square(t[t > 0])
+    return len(squares) > 0 and np.mean(squares * squares) / np.mean(squares) ** 2 > 3.3 + 1.5 * np.sqrt(
+        24 / len(squares)
+    )
+
+
+def _beyond_the_sample(cases: Cases, t: Array) -> Array:
+    """Wild rows may be too rare to be drawn, yet too many to leave a gap below the worst few."""
+    if _has_long_tails(t[cases.fair]):
+        return np.empty(0, np.intp)
+    return np.flatnonzero(t > _GAP[0] * np.sqrt(2 * np.log(cases.model.n) * np.mean(t[cases.fair] ** 2)))
 
 
 def _those_that_matter(cases: Cases, fit: Residuals, state: Without, t: Array) -> Array:
@@ -117,9 +149,7 @@ def _those_that_matter(cases: Cases, fit: Residuals, state: Without, t: Array) -
     if not len(out):
         return out
     others = np.delete(t, out)
-    squares = np.square(others[np.delete(cases.fair, out) & (others > 0)])
-    kurtosis = np.mean(squares * squares) / np.mean(squares) ** 2 if len(squares) else 3.0
-    long_tailed = int(len(out) > EXTREME_ROWS or kurtosis > 3.3 + 1.5 * np.sqrt(24 / max(len(squares), 1)))
+    long_tailed = int(len(out) > EXTREME_ROWS or _has_long_tails(others[np.delete(cases.fair, out)]))
     ladder = np.append(t[out], max(others.max(initial=0.0), 2.0))
     gaps = np.flatnonzero((ladder[:-1] >= _GAP[long_tailed] * ladder[1:]) & (ladder[:-1] >= _LEAST_STRAY))
     stray = np.arange(len(out)) <= gaps.max(initial=-1)

@@ -133,12 +133,11 @@ def _run(rows: Rows, covariance: Covariance, options: Mapping[str, Any]) -> Chec
         return Checks(dict.fromkeys(NAMES, silent) | verdicts, rows, sample, False)
     diagnosis = diagnose(trials.cases)
     verdicts["influence"] = check_influence(trials, diagnosis)
-    verdicts["linearity"] = check_linearity(trials, diagnosis)
+    verdicts["linearity"], cure = check_linearity(trials, diagnosis)
     if not diagnosis.clean.has_noise:
         silent = Verdict("unknown", "Apart from the fault found, the fit is exact, so there are no errors to check.")
         return Checks(dict.fromkeys(NAMES, silent) | verdicts, rows, sample, False)
     verdicts["independence"] = check_independence(trials, diagnosis.clean)
-    remedies = verdicts["linearity"].remedy, verdicts["independence"].remedy
-    verdicts["homoscedasticity"] = check_homoscedasticity(trials, diagnosis, *remedies)
-    verdicts["normality"] = check_normality(trials, diagnosis.clean)
+    verdicts["homoscedasticity"] = check_homoscedasticity(trials, diagnosis, cure, verdicts["independence"].remedy)
+    verdicts["normality"] = check_normality(trials, diagnosis.clean, cure)
     return Checks(verdicts, rows, sample, bool(diagnosis.scatter.profiles))

@@ -106,11 +106,11 @@ def _along_predictors(
     bends = _unit(bends - np.einsum("ij,ij->i", bends, trends)[:, None] * trends, 1e-10 / len(scores))
     count, total, on_trend, on_bend = len(trends), float(scores @ scores), trends @ scores, bends @ scores
     explained, df = np.stack((on_trend**2, on_trend**2 + on_bend**2)), np.array([[1], [2]])
-    # Spread most often follows the fitted value, so that keeps a third of the chances however many predictors there are.
+    # Spread most often follows the fitted value, so that keeps half of the chances however many predictors there are.
     chances = np.full(count, 1 / count)
-    if count > 3 and cases.predictors[-1].node is None:
-        chances[:-1], chances[-1] = 2 / 3 / (count - 1), 1 / 3
-    chances = chances * np.array([[0.8], [0.2]])
+    if count > 1 and cases.predictors[-1].node is None:
+        chances[:-1], chances[-1] = 0.5 / (count - 1), 0.5
+    chances = chances * np.array([[0.85], [0.15]])
     p = explained_p(explained, df, total, len(scores) - 1) / chances
     p[:, [any(predictor is other for other in taken) for predictor in cases.predictors]] = np.inf
     bent, best = np.unravel_index(

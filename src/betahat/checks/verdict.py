@@ -60,7 +60,6 @@ class Remedy:
     intervals: tuple[IntervalChange, ...] = ()  # for a robust covariance
     rows: tuple[int, ...] = ()  # the rows that it leaves out, as positions from 0
     moves: tuple[Move, ...] = ()  # without those rows, the furthest first
-    transform: str | None = None  # the function that it applies to the response, if any
     spread: str | None = None  # for `predict_interval`, where the remedy lies in the ranges and not in the fit
 
     def to_plain(self) -> dict[str, Any]:
@@ -116,5 +115,5 @@ def nothing_found(df: int, message: str, question: str, **figures: float) -> Ver
 
 
 def alarm_level(level: float, df: int) -> float:
-    """The p-value that an alarm must beat. In very few rows the tests are rough, so the fault must be glaring."""
-    return level if df >= 8 else level / 5
+    """The p-value that an alarm must beat. In few rows the tests are rough, so the fault must be more glaring."""
+    return level if df >= ENOUGH_DF else level * 0.6 if df >= 8 else level / 5
