@@ -50,7 +50,7 @@ class _Triangle(NamedTuple):
     upper: Array
 
     def merge(self, other: _Triangle) -> _Triangle:
-        return _Triangle(np.linalg.qr(np.vstack((self.upper, other.upper)), mode="r"))
+        return _Triangle(_upper(np.vstack((self.upper, other.upper))))
 
 
 def rework(rows: Rows, columns: Sequence[int]) -> Reworked:
@@ -104,6 +104,10 @@ def in_user_units(design: Design, values: Array, columns: Sequence[int] | Array)
     return values / design.units[np.maximum(design.columns[columns], 0)]
 
 
+def _upper(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def _ends(count: int) -> Array:
     return np.arange(count) if count <= _MOST_LISTED else np.r_[: _MOST_LISTED - _LAST, count - _LAST : count]
 
@@ -120,7 +124,7 @@ def _look(design: Design, columns: list[int], kept: Array | None, shift: Array, 
     else:
         shifted = design_rows(design, block, used, kept) - shift[np.maximum(design.columns[kept], 0)]
         whole = np.column_stack((shifted, response - shift[-1])) * np.sqrt(weights)[:, None]
-        found["triangle"] = _Triangle(np.linalg.qr(whole, mode="r"))
+        found["triangle"] = _Triangle(_upper(whole))
     return found
 
 

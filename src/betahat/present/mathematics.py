@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 LATEX_SIGNS = {
@@ -108,7 +109,7 @@ class Row:
 
     def _split(self, signs: Sequence[str]) -> list[Row]:
         cuts = [0, *self.places_of(signs), len(self.items)]
-        return [Row(self.items[start:stop]) for start, stop in zip(cuts[:-1], cuts[1:], strict=True)]
+        return [Row(self.items[start:stop]) for start, stop in pairwise(cuts)]
 
     def pieces(self) -> list[Row]:
         """The parts between which a line may break: each relation, and each term of a long sum."""
@@ -179,7 +180,7 @@ class Marked:
         """As Unicode text."""
         text = self.body.plain()
         if self.mark == "sqrt":
-            return f"√({text})" if " " in text or "/" in text else f"√{text}"
+            return f"√({text})" if len(self.body.items) > 1 or "/" in text else f"√{text}"
         return unicodedata.normalize("NFC", text + ("\u0304" if self.mark == "bar" else "\u0302"))
 
     def latex(self) -> str:
@@ -190,8 +191,8 @@ class Marked:
         """As one MathML element."""
         if self.mark == "sqrt":
             return f"<msqrt>{self.body.mathml()}</msqrt>"
-        # Browsers set a spacing accent far above its letter, so the letter is as tall as nothing.
-        base = f'<mpadded height="0">{self.body.mathml()}</mpadded>'
+        # Where there is no mathematics font, the mark would touch its letter.
+        base = f'<mrow style="padding-top:.1em">{self.body.mathml()}</mrow>'
         return f'<mover accent="true">{base}<mo stretchy="false">{"¯" if self.mark == "bar" else "ˆ"}</mo></mover>'
 
 
@@ -217,8 +218,9 @@ class Matrix:
         return rf"\left[\begin{{array}}{{{'r' * len(self.rows[0])}}} {body} \end{{array}}\right]"
 
     def mathml(self) -> str:
-        """As one MathML element. Borders stand for the brackets, which stretch only where there is a mathematics font."""
-        cell = '<mtd style="text-align:right;text-align:-webkit-right;padding:.3em .45em">{}</mtd>'
+        """As one MathML element. Borders stand for the brackets, which would stretch only in a mathematics font."""
+        style = "text-align:right;text-align:-webkit-right;padding:0 .45em;height:1.7em;vertical-align:middle"
+        cell = f'<mtd style="{style}">{{}}</mtd>'
         body = "".join(f"<mtr>{''.join(cell.format(entry.mathml()) for entry in row)}</mtr>" for row in self.rows)
         return f'<mtable style="border-inline:1.5px solid;border-radius:.5em;margin:.2em .15em">{body}</mtable>'
 

@@ -13,7 +13,7 @@ from betahat.present.document import Equation, Mixed, Paragraph, Tone
 from betahat.present.mathematics import Atom, Expression, Marked, Numeral, Quotient, Row, Script
 
 Value = str | Expression  # in mathematics, a string is a number
-_TOKEN = re.compile(r"\\[a-z]+|[A-Za-z]+|[0-9]+|.")
+_TOKEN = re.compile(r"\\[a-z]+|[A-Za-z]+|−?[0-9]+|.")
 
 
 def formula(template: str, *values: Value) -> Row:
@@ -60,8 +60,8 @@ def _row(tokens: deque[str], values: Iterator[Value], in_subscript: bool = False
         elif token == "#":
             value = next(values)
             items += value.items if isinstance(value, Row) else [Numeral(value) if isinstance(value, str) else value]
-        elif token.isdigit():
-            items.append(Numeral(token))
+        elif token[-1].isdigit():
+            items.append(Numeral(token.replace("−", "-")))
         elif token.isalpha() and token != "Σ":
             is_word = len(token) > 1 and not (in_subscript and len(token) == 2)
             items += [Atom("word", token)] if is_word else [Atom("letter", letter) for letter in token]

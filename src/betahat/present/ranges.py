@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from betahat.errors import BetahatError
+from betahat.sources.base import Source
+
 if TYPE_CHECKING:
     from betahat.fit import Fit
 
@@ -11,3 +14,11 @@ if TYPE_CHECKING:
 def shown_spread(fit: Fit) -> str:
     """`"varying"` under an HC covariance or where the checks find unequal spread, and otherwise `"constant"`."""
     return "varying" if fit.choice.kind.startswith("HC") or fit.spread_varies else "constant"
+
+
+def lacks_weights(fit: Fit, new: Source) -> bool:
+    """Whether a weighted fit's new rows come without weights, so that only their mean can be bounded."""
+    try:
+        return (column := fit.model.design.structure.spec.weights) is not None and not new.resolve(column)
+    except BetahatError:
+        return True

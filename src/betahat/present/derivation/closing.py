@@ -13,7 +13,15 @@ from betahat.formula.evaluation import unwrapped
 from betahat.formula.functions import degree
 from betahat.inference.intervals import original_scale
 from betahat.inference.rework import Reworked
-from betahat.present.derivation.figures import column_figures, decades, figure, operand, result, signed_sum
+from betahat.present.derivation.figures import (
+    column_figures,
+    decades,
+    figure,
+    operand,
+    result,
+    signed_sum,
+    unless_rounding,
+)
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Paragraph, Part
 from betahat.present.notation import equation, formula, mixed, say
@@ -43,10 +51,10 @@ def residual_step(sheet: Sheet) -> Step:
 def _residual_table(sheet: Sheet, reworked: Reworked) -> list[Part]:
     listed, extra = reworked.listed, sheet.extra_for(sheet.size(sheet.y))
     residuals = [Fraction(value) for value in listed.residuals]
-    fitted = [Fraction(value) - residual for value, residual in zip(listed.response, residuals, strict=True)]
+    fitted = [unless_rounding(Fraction(y) - e, y) for y, e in zip(listed.response, residuals, strict=True)]
     squares = [Fraction(weight) * e * e for weight, e in zip(listed.weights, residuals, strict=True)]
     sheet.record(rows=listed.positions, fitted=fitted, residuals=residuals, residual_sum=reworked.residual_sum)
-    total = "" if sheet.weighted else "0" if sheet.model.solution.centred else figure(reworked.residual_sum)
+    total = "" if sheet.weighted else "0" if sheet.model.solution.centred else _residual_sum(sheet, reworked)
     table = [
         (mixed("$y_i$"), column_figures(list(listed.response), extra), ""),
         (mixed(r"$\hat{y}_i$"), column_figures(fitted, extra), ""),
@@ -56,6 +64,10 @@ def _residual_table(sheet: Sheet, reworked: Reworked) -> list[Part]:
     if not sheet.is_intercept(sheet.k - 1) and (sheet.is_line or sheet.is_single):
         table.insert(0, (mixed("$x_i$"), sheet.column_values(sheet.k - 1, listed.design[:, -1]), ""))
     return sheet.per_row(table)
+
+
+def _residual_sum(sheet: Sheet, reworked: Reworked) -> str:
+    return figure(unless_rounding(reworked.residual_sum, sheet.working.total_weight * sheet.size(sheet.y)))
 
 
 def _r_squared(sheet: Sheet) -> list[Part]:
@@ -71,7 +83,8 @@ def _r_squared(sheet: Sheet) -> list[Part]:
     meaning = (
         "$R^2$ is the share of the mean's loss that the model removes:"
         if centred
-        else "A model with no constant need not beat the mean, so its $R^2$ is uncentred. It is measured against zero, and cannot be compared with the usual one:"
+        else "A model with no constant need not beat the mean, so its $R^2$ is uncentred. It is measured against "
+        "zero, and cannot be compared with the usual one:"
     )
     extra = -decades(r2) - 1 if r2 > 1e-12 else 0
     values = figure(working.sse, extra), figure(baseline, extra), share(r2) if r2 > 0.999 else figure(r2)
@@ -84,8 +97,11 @@ def _r_squared(sheet: Sheet) -> list[Part]:
 def _balance(sheet: Sheet) -> list[Part]:
     weighted = "weighted " * sheet.weighted
     if not sheet.model.solution.centred:
-        found = "" if sheet.reworked is None else f" (here they sum to {figure(sheet.reworked.residual_sum)})"
-        words = "With no intercept, nothing makes the #residuals sum to zero#, or the fit pass through the means. The normal equations only say that $Σ @x_i e_i = 0$ for each column $x$."
+        found = "" if sheet.reworked is None else f" (here they sum to {_residual_sum(sheet, sheet.reworked)})"
+        words = (
+            "With no intercept, nothing makes the #residuals sum to zero#, or the fit pass through the means. The "
+            "normal equations only say that $Σ @x_i e_i = 0$ for each column $x$."
+        )
         return [sheet.say(words, weighted, found)]
     if not sheet.structure.intercept:
         why = "Some of the columns combine to a constant, and so do their normal equations, to give $Σ @e_i = 0$."
@@ -125,28 +141,32 @@ def verification_step(sheet: Sheet) -> Step:
 
 def _by_qr(sheet: Sheet, found: np.ndarray) -> list[Part]:
     sheet.record(verified=found)
-    worst = -math.inf
+    worst, rows = -math.inf, {}
     for j in np.flatnonzero(~sheet.model.aliased).tolist():
         ours = Fraction(sheet.coef[j])
-        yardstick = max(
-            abs(ours), sheet.size(sheet.y) / sheet.size(j) if not sheet.model.has_noise else sheet.classical_se(j)
-        )
-        gap = decades(Fraction(found[j]) - ours) - decades(yardstick or 1.0) if np.isfinite(found[j]) else 0.0
-        worst = max(worst, gap)
+        # A coefficient near zero is judged by its standard error, or in an exact fit by the response's size.
+        floor = sheet.classical_se(j) if sheet.model.has_noise else sheet.size(sheet.y) / sheet.size(j)
+        yardstick = decades(max(abs(ours), floor) or 1.0)
+        step = Fraction(10) ** (math.floor(yardstick) - _GOOD_AGREEMENT)
+        rows[j] = [
+            figure(round(Fraction(b) / step) * step if np.isfinite(b) else b, 5) for b in (sheet.coef[j], found[j])
+        ]
+        worst = max(worst, decades(Fraction(found[j]) - ours) - yardstick if np.isfinite(found[j]) else 0.0)
     digits = math.floor(min(max(-worst, 0), _MOST_AGREEMENT))
-    rows = [
-        ["aliased"] * 2 if sheet.model.aliased[j] else [figure(values[j], 5) for values in (sheet.coef, found)]
-        for j in sheet.shown
-    ]
     verdict = f"The two agree to {'at least ' * (digits == _MOST_AGREEMENT)}{counted(digits, 'digit')}."
     if digits < _GOOD_AGREEMENT:
-        verdict += " The check works in ordinary precision, which loses digits when columns are nearly dependent or the fit nearly exact; the fit uses more where it must."
+        verdict += (
+            " The check works in ordinary precision, which loses digits when columns are nearly dependent or the "
+            "fit nearly exact; the fit uses more where it must."
+        )
     return [
         say(
             "A QR factorisation finds the least SSE with no derivatives and none of the sums above. It turns the rows, "
             "keeping all lengths, until the columns form a triangle from which the coefficients can be read."
         ),
-        sheet.per_coefficient(["Normal equations", "QR of the rows"], rows),
+        sheet.per_coefficient(
+            ["Normal equations", "QR of the rows"], [rows.get(j, ["aliased"] * 2) for j in sheet.shown]
+        ),
         say("#", verdict),
     ]
 
@@ -159,7 +179,8 @@ def _substitution(sheet: Sheet) -> list[Part]:
         rows.append([figure(left), figure(working.product(j, sheet.y))])
     return [
         say(
-            "With no rows there is no independent route, but the coefficients can be put back into each normal equation:"
+            "With no rows there is no independent route, but the coefficients can be put back into each normal "
+            "equation:"
         ),
         sheet.per_coefficient(["Left side", "Right side"], rows),
     ]
@@ -184,7 +205,8 @@ def meaning_step(sheet: Sheet) -> Step:
     )
     if len(alone) < len(structure.terms):
         remarks.append(
-            "Powers and products of a variable move together, so their coefficients cannot be read one at a time. Compare predictions instead."
+            "Powers and products of a variable move together, so their coefficients cannot be read one at a time. "
+            "Compare predictions instead."
         )
     if sheet.model.aliased.any():
         remarks.append("A coefficient also carries the part of any aliased column that moves with its own.")
@@ -212,11 +234,17 @@ def _in_words(sheet: Sheet, column: int) -> Paragraph:
     elif structure.is_factor(variable):
         levels = sheet.model.design.levels[variable.text]
         baseline = level_text(levels.values[levels.used()[0]])
-        words = f"{others} {'at' if others else 'At'} {name} the predicted {sheet.response} is {change} than at the baseline, {baseline}."
+        words = (
+            f"{others} {'at' if others else 'At'} {name} the predicted {sheet.response} is {change} than at the "
+            f"baseline, {baseline}."
+        )
     else:
         inner = unwrapped(variable)
         unit = "day" if inner.kind == "name" and structure.kinds[inner.value] == "date" else "unit"
-        words = f"{others} {'one' if others else 'One'} more {unit} of {name} goes with a predicted {sheet.response} that is {change}."
+        words = (
+            f"{others} {'one' if others else 'One'} more {unit} of {name} goes with a predicted {sheet.response} "
+            f"that is {change}."
+        )
     return Paragraph(mixed("$#$:#", formula("# = #", sheet.b(column), figure(value)), words))
 
 

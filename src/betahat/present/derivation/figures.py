@@ -14,6 +14,7 @@ from betahat.present.numbers import BLANK, number
 Real = Fraction | float
 DIGITS = 5
 _MOST_DIGITS, _FLOAT_DIGITS = 30, 16
+_ROUNDING_DECADES = 15
 _LARGEST_DENOMINATOR, _LARGEST_NUMERATOR = 999, 99_999
 
 
@@ -64,11 +65,29 @@ def short_fraction(value: Real) -> Fraction | None:
 
 def result(value: Real, shown: str | None = None) -> Row:
     """The end of a calculation: its short fraction if it has one, then the number as `shown`."""
-    shown, near = shown or figure(value), short_fraction(value) if value == value and abs(value) < 10**5 else None
+    shown, near = (
+        shown or figure(value),
+        short_fraction(value) if -_LARGEST_NUMERATOR <= value <= _LARGEST_NUMERATOR else None,
+    )
     if near is None or near.denominator == 1 or (near.denominator > 9 and 10**4 % near.denominator == 0):
         return formula("#", shown)
     sign, relation = "−" * (near < 0), "=" if Fraction(shown.replace(",", "")) == near else "≈"
     return formula(sign + r"\frac{#}{#} " + relation + " #", str(abs(near.numerator)), str(near.denominator), shown)
+
+
+def divided(top: str, bottom: str, value: Real, shown: str) -> Row:
+    """A division and its result, which does not repeat a fraction that is already in its lowest terms."""
+    answer = result(value, shown)
+    return (
+        answer
+        if answer.plain().startswith(f"{top}/{bottom} ".replace("-", "−"))
+        else formula(r"\frac{#}{#} = #", top, bottom, answer)
+    )
+
+
+def unless_rounding(value: Real, scale: Real) -> Fraction:
+    """Zero for a difference that is only the rounding of numbers the size of `scale`."""
+    return Fraction(value if decades(value) > decades(scale) - _ROUNDING_DECADES else 0)
 
 
 def operand(shown: str) -> Row:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from fractions import Fraction
 
-from betahat.present.derivation.figures import column_figures, decades, figure, operand, result, signed_sum
+from betahat.present.derivation.figures import column_figures, decades, divided, figure, operand, result, signed_sum
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Part
 from betahat.present.notation import equation, formula, mixed, say
+
+_MOST_CANCELLED = 8
 
 
 def line_steps(sheet: Sheet) -> list[Step]:
@@ -32,7 +34,8 @@ def _normal_equations(sheet: Sheet) -> Step:
         "The normal equations",
         [
             say(
-                "At the bottom of the bowl, the loss is level in every direction. So set both partial derivatives to zero:"
+                "At the bottom of the bowl, the loss is level in every direction. So set both partial derivatives "
+                "to zero:"
             ),
             sheet.equation(r"\frac{∂SSE}{∂b_0} = −2 Σ @(y_i − b_0 − b_1 x_i) = 0"),
             sheet.equation(r"\frac{∂SSE}{∂b_1} = −2 Σ @x_i (y_i − b_0 − b_1 x_i) = 0"),
@@ -64,6 +67,7 @@ def _arithmetic(sheet: Sheet) -> Step:
 
     slope_extra, y_extra = sheet.extra_for(slope * sheet.size(1)), sheet.extra_for(sheet.size(y))
     cancelled = decades(slope * mean_x) - decades(intercept) - 1 if intercept and sheet.coef[0] else 0
+    cancelled *= cancelled < _MOST_CANCELLED  # beyond that, the intercept is only a rounded zero
     x_extra = max(slope_extra, sheet.offset_digits(1) - 1, cancelled)
     shown_x, shown_y = figure(mean_x, x_extra), figure(mean_y, max(y_extra, cancelled))
     sums = figure(total * mean_x, x_extra), figure(total * mean_y, y_extra)
@@ -93,9 +97,7 @@ def _arithmetic(sheet: Sheet) -> Step:
     shown_slope = figure(sheet.coef[1], max(slope_extra, cancelled))
     parts += [
         say("The two sums of products give the slope, and the slope gives the intercept:"),
-        equation(
-            r"b_1 = \frac{S_{xy}}{S_{xx}} = \frac{#}{#} = #", *products, result(sheet.coef[1], sheet.coefficient(1))
-        ),
+        equation(r"b_1 = \frac{S_{xy}}{S_{xx}} = #", divided(*products, sheet.coef[1], sheet.coefficient(1))),
         equation(
             r"b_0 = \bar{y} − b_1 \bar{x} = # − # × # = #",
             shown_y,
@@ -104,7 +106,8 @@ def _arithmetic(sheet: Sheet) -> Step:
             result(sheet.coef[0], sheet.coefficient(0)),
         ),
         say(
-            "Because $x$ varies, $S_{xx}$ is positive and the bowl curves upward in every direction. So this level point is its one minimum:"
+            "Because $x$ varies, $S_{xx}$ is positive and the bowl curves upward in every direction. So this "
+            "level point is its one minimum:"
         ),
         equation(r"\hat{y} = #", signed_sum([(sheet.coefficient(0), None), (sheet.coefficient(1), formula("x"))])),
     ]
@@ -116,16 +119,16 @@ def single_steps(sheet: Sheet) -> list[Step]:
     ((square, cross),) = sheet.working.normal_equations([0])
     sheet.record(xtx=[[square]], xty=[cross])
     extra = sheet.extra_for(sheet.size(sheet.y))
-    values = figure(cross, extra), figure(square, extra), result(sheet.coef[0], sheet.coefficient(0))
+    answer = divided(figure(cross, extra), figure(square, extra), sheet.coef[0], sheet.coefficient(0))
     if sheet.structure.intercept:
         derivative = sheet.equation(r"\frac{∂SSE}{∂b_0} = −2 Σ @(y_i − b_0) = 0")
-        solution = sheet.equation(r"b_0 = \frac{Σ @y_i}{N} = \frac{#}{#} = #", *values)
+        solution = sheet.equation(r"b_0 = \frac{Σ @y_i}{N} = #", answer)
         remark = sheet.say(
             "So the best constant is the mean. The second derivative, $2 (N)$, is positive: this is the one minimum."
         )
     else:
         derivative = sheet.equation(r"\frac{∂SSE}{∂b_1} = −2 Σ @x_i (y_i − b_1 x_i) = 0")
-        solution = sheet.equation(r"b_1 = \frac{Σ @x_i y_i}{Σ @x_i^2} = \frac{#}{#} = #", *values)
+        solution = sheet.equation(r"b_1 = \frac{Σ @x_i y_i}{Σ @x_i^2} = #", answer)
         remark = sheet.say(
             "These sums are about zero, not about the means, because the line is pinned at the origin. "
             "The second derivative, $2 Σ @x_i^2$, is positive: this is the one minimum."

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from betahat.errors import listing
 from betahat.inference.working import eliminated
-from betahat.present.derivation.figures import column_figures, decades, figure, result, signed_sum
+from betahat.present.derivation.figures import column_figures, decades, divided, figure, result, signed_sum
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Part
 from betahat.present.mathematics import Expression, Matrix, Numeral
@@ -86,13 +86,15 @@ def _normal_equations(sheet: Sheet, extra: float) -> Step:
         "The normal equations",
         [
             say(
-                "At the bottom of the bowl, the loss is level in every direction. So set its gradient, the list of its partial derivatives, to zero:"
+                "At the bottom of the bowl, the loss is level in every direction. So set its gradient, the list "
+                "of its partial derivatives, to zero:"
             ),
             sheet.equation("∇SSE = −2 X'y + 2 X'X~b = 0"),
             sheet.equation("X'X~b = X'y"),
             sheet.say(
                 "These are the normal equations, one for each coefficient. An entry of $X'X$ is a sum over the rows of "
-                "two columns' product, $Σ @x_{ij} x_{ik}$, and an entry of $X'y$ is $Σ @x_{ij} y_i$. With this data's sums:"
+                "two columns' product, $Σ @x_{ij} x_{ik}$, and an entry of $X'y$ is $Σ @x_{ij} y_i$. With this "
+                "data's sums:"
             ),
             _system(sheet, equations, sheet.shown, extra),
         ],
@@ -118,7 +120,8 @@ def _solution(sheet: Sheet, extra: float) -> Step:
     if len(kept) > 1:
         parts += [
             say(
-                "By hand, the same idea is elimination. Take multiples of each equation from those below it, until only a triangle is left:"
+                "By hand, the same idea is elimination. Take multiples of each equation from those below it, "
+                "until only a triangle is left:"
             ),
             _system(sheet, triangle, kept, extra),
             say("The last equation has one unknown. Solve it, and work upward:"),
@@ -134,6 +137,9 @@ def _solution(sheet: Sheet, extra: float) -> Step:
         answer = result(sheet.coef[j], sheet.coefficient(j))
         if len(known) > 1:  # a long numerator cannot be broken across lines
             parts.append(equation("# # = # ⇒ # = #", figure(row[place], extra), sheet.b(j), top, sheet.b(j), answer))
+        elif not known:
+            sides = figure(row[-1], extra), figure(row[place], extra)
+            parts.append(equation("# = #", sheet.b(j), divided(*sides, sheet.coef[j], sheet.coefficient(j))))
         else:
             parts.append(equation(r"# = \frac{#}{#} = #", sheet.b(j), top, figure(row[place], extra), answer))
     return Step("Solving them", parts)
@@ -147,7 +153,10 @@ def _uniqueness(sheet: Sheet) -> Step:
         ),
         sheet.equation("SSE(b + d) = SSE(b) + (X~d)'(X~d)"),
     ]
-    start = "The last term is a sum of squares, so no step lowers the loss. It is zero only if $X~d = 0$, that is, if some column is a combination of the others."
+    start = (
+        "The last term is a sum of squares, so no step lowers the loss. It is zero only if $X~d = 0$, that is, if "
+        "some column is a combination of the others."
+    )
     dependencies = sheet.model.dependencies()
     if not dependencies:
         parts.append(say(f"{start} Here none is: the Hessian is positive definite, and this minimum is the only one."))

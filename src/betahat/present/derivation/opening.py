@@ -18,13 +18,21 @@ _MOST_FACTORS = 3
 def model_step(sheet: Sheet) -> Step:
     """The symbols, and what the formula did to the columns."""
     if sheet.is_line:
-        words = "Write $y$ for # and $x$ for #. We look for the line, with intercept $b_0$ and slope $b_1$, that predicts $y$ best:"
+        words = (
+            "Write $y$ for the response, #, and $x$ for the predictor, #. We look for the line, with intercept "
+            "$b_0$ and slope $b_1$, that predicts $y$ best:"
+        )
         parts: list[Part] = [say(words, sheet.response, sheet.names[1]), equation(r"\hat{y} = b_0 + b_1 x")]
     elif sheet.is_single and sheet.structure.intercept:
-        words = "Write $y$ for #. With no predictor, we look for the one number that predicts every row best:"
+        words = (
+            "Write $y$ for the response, #. With no predictor, we look for the one number that predicts every row best:"
+        )
         parts = [say(words, sheet.response), equation(r"\hat{y} = b_0")]
     elif sheet.is_single:
-        words = "Write $y$ for # and $x$ for #. With no intercept, we look for the best line through the origin:"
+        words = (
+            "Write $y$ for the response, #, and $x$ for the predictor, #. With no intercept, we look for the best "
+            "line through the origin:"
+        )
         parts = [say(words, sheet.response, sheet.names[0]), equation(r"\hat{y} = b_1 x")]
     else:
         parts = _several_columns(sheet)
@@ -56,7 +64,10 @@ def _column_notes(sheet: Sheet) -> list[str]:
             factor in term and factor not in full
             for term, full in zip(structure.terms, structure.full_coding, strict=True)
         ):
-            note += f", and the baseline, {level_text(levels.values[levels.used()[0]])}, is what the others are measured from"
+            note += (
+                f", and the baseline, {level_text(levels.values[levels.used()[0]])}, is what the others are "
+                "measured from"
+            )
         notes.append(f"{note}.")
     if len(structure.factors) > _MOST_FACTORS:
         notes.append(f"The same goes for {listing(map(variable_label, structure.factors[_MOST_FACTORS:]), 4)}.")

@@ -18,9 +18,9 @@ from betahat.present.derivation.figures import base, figure, operand, result, ro
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.derivation.uncertainty import LEVEL
 from betahat.present.document import Part
-from betahat.present.notation import equation, say
+from betahat.present.notation import equation, formula, say
 from betahat.present.numbers import counted, interval, number
-from betahat.present.ranges import shown_spread
+from betahat.present.ranges import lacks_weights, shown_spread
 from betahat.sources.base import Source, quietly
 
 _MOST_TERMS = 8
@@ -32,7 +32,7 @@ def prediction_step(sheet: Sheet, new: Source) -> Step:
     chunk = next((chunk for chunk in source.chunks(of_mean.request()) if chunk.rows), None)
     if chunk is None:
         raise BetahatError("There is no row to predict. Give a value for each predictor.")
-    mean = {name: values[0] for name, values in quietly(of_mean, chunk).items()}
+    mean = {name: values[0] for name, values in quietly(of_mean.__call__, chunk).items()}
     if math.isnan(mean["prediction"]):
         return Step("A prediction", [say("The new row has a missing value, so there is no prediction.")])
     replayed, design, every = quietly(NewRows, sheet.model, chunk).replayed, sheet.model.design, np.arange(sheet.k)
@@ -62,10 +62,10 @@ def _substituted(sheet: Sheet, row: Array, offset: float | None, prediction: flo
     given = f", with {', '.join(f'{sheet.names[j]} = {value}' for j, value in values.items())}," * bool(values)
     words = f"Put the {'first ' * has_more}new row{given} into the fitted equation"
     words += f", and add {' and '.join(added)}" * bool(added)
-    return [
-        say("#:", words),
-        equation(r"\hat{y} = # = #", signed_sum(terms, " × "), result(prediction, sheet.in_y(prediction))),
-    ]
+    answer = result(prediction, sheet.in_y(prediction))
+    if values or added:
+        answer = formula("# = #", signed_sum(terms, " × "), answer)
+    return [say("#:", words), equation(r"\hat{y} = #", answer)]
 
 
 def _range(sheet: Sheet, new: Source, row: Array, mean: dict[str, float]) -> list[Part]:
@@ -79,28 +79,31 @@ def _range(sheet: Sheet, new: Source, row: Array, mean: dict[str, float]) -> lis
         _mean_error(sheet, row, se),
     ]
     if fit.choice.kind != "classical" or not sheet.is_line:
-        parts.append(say("Here $x$ is the new row of $X$, as a column.", tone="quiet"))
+        without = " Aliased columns are left out." * bool(sheet.model.aliased.any())
+        parts.append(say("Here $x$ is the new row of the design matrix $X$, as a column.#", without, tone="quiet"))
     parts.append(say("So the 95% interval for the average of such rows is #.", interval(mean["low"], mean["high"])))
+    weightless = say(
+        "Second, one row scatters about that average, by an amount that depends on its weight. None is given."
+    )
+    if lacks_weights(fit, new):
+        return [*parts, weightless]
     spread = shown_spread(fit)
     varying = spread == "varying"
-    try:
-        source, of_one = fit.intervals(new, LEVEL, "prediction", spread)
-    except BetahatError as lacking:
-        return [*parts, say("Second, one row scatters about that average. #", str(lacking))]
-    found = next(part for part in map(partial(quietly, of_one), source.chunks(of_one.request())) if len(part["low"]))
+    source, of_one = fit.intervals(new, LEVEL, "prediction", spread)
+    found = next(
+        part for part in map(partial(quietly, of_one.__call__), source.chunks(of_one.request())) if len(part["low"])
+    )
     low, high = float(found["low"][0]), float(found["high"][0])
     reach = (high - low) / 2
     if not math.isfinite(reach):
-        return [
-            *parts,
-            say("Second, one row scatters about that average, but this one has no weight to say by how much."),
-        ]
+        return [*parts, weightless]
     sheet.record(prediction_low=low, prediction_high=high)
     noise = float(root(max(Fraction(reach) ** 2 - Fraction(mean_reach) ** 2, Fraction(0))))
     centre = sheet.in_y(mean["prediction"])
     if varying or t_mean != t_noise:
         how = (
-            "The spread may differ from place to place, so its reach $r$ is read from the residuals of rows like this one"
+            "The spread may differ from place to place, so its reach $r$ is read from the residuals of rows like "
+            "this one"
             if varying
             else "Its reach $r$ is $t$ times the noise, with $n − k$ degrees of freedom"
         )
@@ -151,7 +154,8 @@ def _mean_error(sheet: Sheet, row: Array, se: float) -> Part:
         return sheet.equation(r"SE(\hat{y}) = s \sqrt{x^T~(X'X)^{−1} x} = # \sqrt{#} = #", s, leverage, figure(se))
     working = sheet.working
     return sheet.equation(
-        r"SE(\hat{y}) = s \sqrt{\frac{1}{N} + \frac{(x − \bar{x})^2}{S_{xx}}} = # \sqrt{\frac{1}{#} + \frac{#^2}{#}} = #",
+        r"SE(\hat{y}) = s \sqrt{\frac{1}{N} + \frac{(x − \bar{x})^2}{S_{xx}}} = # \sqrt{\frac{1}{#} + "
+        r"\frac{#^2}{#}} = #",
         s,
         figure(working.total_weight),
         base(figure(Fraction(row[1]) - working.mean(1))),

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.inference.distributions import t_critical
 from betahat.present.derivation.figures import base, figure
 from betahat.present.derivation.sheet import Sheet, Step
-from betahat.present.document import Part
+from betahat.present.document import Paragraph, Part
 from betahat.present.notation import equation, mixed, say
 from betahat.present.numbers import interval, number
 
@@ -21,15 +21,18 @@ _MEATS = {
     "HC3": (r"Σ \frac{u_i~u_i^T}{(1 − h_i)^2}", " The leverage $h_i$ is the row's pull on its own fitted value."),
     "HAC": (
         r"\frac{n}{n − k} Σ a_{ij} u_i~u_j^T",
-        " The sum is over pairs of rows; $a_{ij}$ is 1 for a row with itself, and falls in a straight line to 0 just past the last lag.",
+        " The sum is over pairs of rows; $a_{ij}$ is 1 for a row with itself, and falls in a straight line to 0 "
+        "just past the last lag.",
     ),
     "CR1": (
         r"\frac{G}{G − 1} × \frac{n − 1}{n − k} Σ U_j~U_j^T",
-        " $U_j$ is the sum of the scores in cluster $j$, of $G$ clusters. Two-way clustering adds each way's $M$ and takes away that of their crossing.",
+        " $U_j$ is the sum of the scores in cluster $j$, of $G$ clusters. Two-way clustering adds each way's $M$ "
+        "and takes away that of their crossing.",
     ),
     "CR2": (
         "Σ U_j~U_j^T",
-        " $U_j$ is the sum of the scores in cluster $j$, after its residuals are enlarged to undo the fit's pull towards them.",
+        " $U_j$ is the sum of the scores in cluster $j$, after its residuals are enlarged to undo the fit's pull "
+        "towards them.",
     ),
 }
 
@@ -41,7 +44,8 @@ def error_step(sheet: Sheet) -> Step:
         why = (
             "With an SSE of 0, the residuals show no noise. The standard errors are 0, and t and p are withheld."
             if model.df_resid
-            else "The coefficients use up every observation, which leaves none to measure the noise. So there are no standard errors or ranges."
+            else "The coefficients use up every observation, which leaves none to measure the noise. So there are "
+            "no standard errors or ranges."
         )
         return Step("Standard errors", [say(why)])
     sheet.record(sigma=sheet.sigma, classical_se=[sheet.classical_se(j) or math.nan for j in sheet.shown])
@@ -124,7 +128,8 @@ def _robust_errors(sheet: Sheet) -> list[Part]:
     )
     return [
         say(
-            "This fit does not assume that. Its standard errors are #: the square roots of the diagonal of a sandwich, "
+            "This fit does not rest on that assumption. Its standard errors are #: the square roots of the "
+            "diagonal of a sandwich, "
             f"$V$, whose filling $M$ comes from the residuals themselves.{design}",
             covariance.label,
         ),
@@ -132,6 +137,7 @@ def _robust_errors(sheet: Sheet) -> list[Part]:
         equation(f"M = {meat}"),
         say(f"A row's score $u_i$ is its row of $X$ times {weight}its residual.{remark}{copies}"),
         sheet.per_coefficient(["Classical", covariance.kind], rows),
+        *(Paragraph(note, "quiet") for note in covariance.notes),
     ]
 
 
@@ -143,7 +149,8 @@ def _interval(sheet: Sheet, column: int) -> list[Part]:
     normal = " That is exact for normal errors, and close with many rows." * (sheet.fit.choice.kind == "classical")
     return [
         say(
-            f"A 95% interval reaches $t$ standard errors to each side, where $t$ comes from Student's distribution with # degrees of freedom.{normal} For #, it runs from #:",
+            "A 95% interval reaches $t$ standard errors to each side, where $t$ comes from Student's "
+            f"distribution with # degrees of freedom.{normal} For #, it runs from #:",
             figure(df) if df == int(df) else number(df, 3),
             sheet.names[column],
             interval(term["low"][column], term["high"][column]),

@@ -11,7 +11,8 @@ def render(part: Part) -> str:
     if isinstance(part, Equation):
         # Browsers do not break a formula, so each piece is one of its own and the line wraps between them.
         pieces = "<wbr>".join(f'<math displaystyle="true">{piece.mathml()}</math>' for piece in part.formula.pieces())
-        return f'<div class="equation" style="margin:.6em 0 .6em 1.2em;padding:.25em 0;overflow:auto hidden">{pieces}</div>'
+        style = "margin:.6em 0 .6em 1.2em;padding:.25em 0;overflow:auto hidden"
+        return f'<div class="equation" style="{style}">{pieces}</div>'
     if isinstance(part, Grid):
         head = f"<thead>{_row('th', part.header, part.text_columns)}</thead>" if part.header else ""
         body = "".join(_row("td", cells, part.text_columns) for cells in part.rows)

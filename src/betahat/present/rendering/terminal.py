@@ -60,7 +60,7 @@ def _equation_lines(equation: Equation, width: int) -> list[str]:
     first, *rest = (piece.plain() for piece in equation.formula.pieces())
     blocks, hanging = [first], " " * min(text_width(first), 8)
     for piece in rest:
-        if text_width(blocks[-1]) + text_width(piece) <= width + 1:
+        if text_width(blocks[-1]) + text_width(piece) <= width:
             blocks[-1] = side_by_side([blocks[-1], piece])
         else:
             blocks += [""] * ("\n" in piece) + [side_by_side([hanging, piece])]

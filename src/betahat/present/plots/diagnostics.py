@@ -1,0 +1,198 @@
+"""A panel for each of the six checks, titled with its verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from scipy.special import betaincinv, ndtri
+
+from betahat.checks import Verdict
+from betahat.checks.sample import Sample
+from betahat.core.block import Array
+from betahat.inference.inflation import vif_columns
+from betahat.present.numbers import number
+from betahat.present.plots import canvas
+from betahat.present.plots.canvas import BLUE, DOTS, GREY, INK, PANEL, SMALL, VERMILION, Picture, short
+from betahat.present.plots.clouds import cloud, sample_note, trend
+from betahat.present.verdicts import TITLES
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
+
+MARKS = {"ok": "✓", "problem": "✗", "unknown": "?"}
+_COLOURS = {"ok": "#00694D", "problem": "#B24A00", "unknown": GREY}
+_MOST_LABELLED, _MOST_JOINED, _MOST_BARS = 5, 120, 10
+_HIGH_VIF = 10
+
+
+def checks_picture(fit: Fit) -> Picture:
+    """All six panels."""
+    figure = canvas.picture(3 * PANEL[0], 2 * PANEL[1] + 0.2)
+    for place, name in enumerate(PANELS, 1):
+        _draw(canvas.panel(figure, 2, 3, place), fit, name)
+    canvas.footnote(figure, sample_note(fit.check().sample))
+    return figure
+
+
+def check_picture(name: str, fit: Fit, with_verdict: bool = True) -> Picture:
+    """One check's panel alone."""
+    figure = canvas.picture(PANEL[0] + 0.3, PANEL[1])
+    _draw(canvas.panel(figure), fit, name, with_verdict)
+    canvas.footnote(figure, "" if name == "collinearity" else sample_note(fit.check().sample))
+    return figure
+
+
+def status_words(verdict: Verdict) -> str:
+    """A verdict in a word or three."""
+    return (
+        "allowed for" if verdict.allowed_for else {"ok": "OK", "unknown": "cannot tell"}.get(verdict.status, "problem")
+    )
+
+
+def _draw(axes: Axes, fit: Fit, name: str, with_verdict: bool = True) -> None:
+    checks, (draw, hint) = fit.check(), PANELS[name]
+    status = checks[name].status
+    heading = f"{MARKS[status]} {TITLES[name]}: {status_words(checks[name])}"
+    canvas.title(axes, heading if with_verdict else "", hint, _COLOURS[status])
+    if name == "collinearity" or np.isfinite(checks.sample.std_residual).any():
+        draw(axes, fit, checks.sample)
+    else:
+        canvas.say_instead(axes, "The fit passes through every row,\nso there are no residuals to show.")
+
+
+def _fitted_label(fit: Fit) -> str:
+    return f"Fitted {short(fit.model.design.structure.responses[0].label)}"
+
+
+def _level(axes: Axes, height: float) -> None:
+    axes.axhline(height, color=INK, linewidth=0.8, linestyle=(0, (4, 3)), zorder=2)
+
+
+def _linearity(axes: Axes, fit: Fit, sample: Sample) -> None:
+    residual = sample.residual if sample.weights is None else sample.residual * np.sqrt(sample.weights)
+    _level(axes, 0)
+    cloud(axes, sample, sample.fitted, residual)
+    trend(axes, sample, sample.fitted, residual)
+    axes.set(xlabel=_fitted_label(fit), ylabel="Residual" if sample.weights is None else "Weighted residual")
+
+
+def _homoscedasticity(axes: Axes, fit: Fit, sample: Sample) -> None:
+    size = np.sqrt(np.abs(sample.std_residual))
+    _level(axes, float(np.nanmean(size)))
+    cloud(axes, sample, sample.fitted, size)
+    trend(axes, sample, sample.fitted, size, span=0.7)
+    axes.set(xlabel=_fitted_label(fit), ylabel="√|standardised residual|", ylim=(0, 1.08 * np.nanmax(size) or 1))
+
+
+def _independence(axes: Axes, fit: Fit, sample: Sample) -> None:
+    rows = sample.positions + 1.0
+    _level(axes, 0)
+    if len(rows) <= _MOST_JOINED:
+        axes.plot(rows, sample.std_residual, color=DOTS, linewidth=0.7, alpha=0.5)
+    cloud(axes, sample, rows, sample.std_residual)
+    trend(axes, sample, rows, sample.std_residual, span=max(0.1, min(0.5, 60 / len(rows))))
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda row, _: f"{row:,.0f}"))
+    axes.set(xlabel="Row", ylabel="Standardised residual")
+
+
+def _normality(axes: Axes, fit: Fit, sample: Sample) -> None:
+    found = np.sort(np.repeat(sample.std_residual, np.where(np.isfinite(sample.std_residual), sample.copies, 0)))
+    count = len(found)
+    ranks = np.arange(1, count + 1)
+    expected = ndtri((ranks - 0.375) / (count + 0.25))
+    # The i-th smallest of n uniform values follows a beta distribution.
+    low, high = (ndtri(betaincinv(ranks, count + 1 - ranks, tail)) for tail in (0.005, 0.995))
+    band = axes.fill_between(expected, low, high, color=BLUE, alpha=0.14, linewidth=0)
+    axes.plot(expected, expected, color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
+    canvas.dots(axes, expected, found, alpha=0.85)
+    canvas.legend(axes, {"99% range of each dot, if normal": band}, loc="upper left")
+    checks = fit.check()
+    others = checks.spread_varies or "problem" in (checks["linearity"].status, checks["influence"].status)
+    aside = "\nThe verdict allows for the other faults; these dots do not" * (
+        others and checks["normality"].status == "ok"
+    )
+    axes.set(xlabel=f"Expected of normal errors{aside}", ylabel="Standardised residual")
+
+
+def _influence(axes: Axes, fit: Fit, sample: Sample) -> None:
+    leverage, residual = sample.leverage, np.nan_to_num(sample.std_residual)
+    blamed = np.isin(sample.positions, fit.check()["influence"].rows)
+    _level(axes, 0)
+    cloud(axes, sample, leverage, residual)
+    canvas.dots(axes, leverage[blamed], residual[blamed], VERMILION, s=38, alpha=1, marker="D", zorder=5)
+    right, top = 1.3 * leverage.max() or 1.0, 1.3 * max(np.abs(residual).max(), 2.0)
+    grid = np.linspace(0, min(right, 1.0), 400)[1:]
+    contour = np.sqrt(fit.rank * (1 - grid) / grid)
+    if fit.rank and contour[-1] < top:
+        line, _ = axes.plot(grid, contour, grid, -contour, color=VERMILION, linewidth=1, linestyle=":")
+        canvas.legend(axes, {"Cook's distance 1": line}, loc="best")
+    axes.set(xlabel="Leverage", ylabel="Standardised residual", xlim=(-0.03 * right, right), ylim=(-top, top))
+    worst = np.lexsort((-np.nan_to_num(sample.cooks_d, nan=np.inf), ~blamed))
+    worst = worst[: min(int(blamed.sum()), _MOST_LABELLED) or 3]
+    _label_rows(axes, sample.positions[worst], leverage[worst], residual[worst], right, top)
+
+
+def _label_rows(axes: Axes, positions: Array, x: Array, y: Array, right: float, top: float) -> None:
+    """Beside each dot, and moved towards the middle until clear of the labels already set."""
+    taken: list[tuple[float, float]] = []
+    for position, across, up in sorted(zip(positions, x, y, strict=True), key=lambda dot: -abs(dot[2])):
+        text, height = f"row {position + 1:,}", up + np.copysign(0.13 * top, up)
+        while any(abs(across - a) < 0.05 * len(text) * right and abs(height - b) < 0.13 * top for a, b in taken):
+            height -= np.copysign(0.045 * top, up)
+        taken.append((across, height))
+        side = -1 if across + 0.03 * len(text) * right > right else 1
+        axes.annotate(
+            text,
+            (across, up),
+            (across + side * 0.035 * right, height),
+            ha="left" if side > 0 else "right",
+            va="center",
+            color=INK,
+            fontsize=SMALL - 0.5,
+            bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.8},
+            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (side < 0, 0.5), "shrinkA": 0},
+            zorder=6,
+        )
+
+
+def _collinearity(axes: Axes, fit: Fit, sample: Sample) -> None:
+    if len(fit.model.design.structure.terms) < 2 and not fit.model.aliased.any():
+        canvas.say_instead(axes, "With fewer than two terms,\nnone can overlap another.")
+        return
+    table = vif_columns(fit.model)
+    factors = table["gvif_adjusted"] ** 2
+    order = np.argsort(-factors, kind="stable")[:_MOST_BARS]
+    end = max(2.0 * _HIGH_VIF, 3 * factors[np.isfinite(factors)].max(initial=0.0))
+    is_problem = fit.check()["collinearity"].status == "problem"
+    for place, term in enumerate(order):
+        value = float(factors[term])
+        colour, length = VERMILION if is_problem and value >= _HIGH_VIF / 2 else BLUE, min(value, end / 1.05)
+        axes.plot(
+            [1, length], [place] * 2, color=colour, linewidth=2.5, marker="o" if value < end else ">", markevery=[1]
+        )
+        name = f"{short(table['term'][term], 34)}: {number(value, 3) if value < end else 'exact dependency'}"
+        axes.annotate(name, (1, place), (0, 5), textcoords="offset points", color=INK, fontsize=SMALL - 1)
+    among = f", the {len(order)} highest of {len(factors):,} terms" * (len(order) < len(factors))
+    axes.set(xscale="log", xlim=(end**-0.03, end), yticks=[], xlabel=f"Variance inflation{among}")
+    axes.set_ylim(max(len(order), 4) - 0.6, -0.9)
+    if end <= 100:
+        axes.set_xticks([tick for tick in (1, 2, 5, 10, 20, 50) if tick <= end])
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value) if value < 1e5 else f"{value:.0e}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    if not is_problem and factors.max() > _HIGH_VIF:
+        axes.set_xlabel(f"{axes.get_xlabel()}\nOverlap with a variable's own powers or products is no fault")
+
+
+PANELS: dict[str, tuple[Callable[[Axes, Fit, Sample], None], str]] = {
+    "linearity": (_linearity, "Residuals should scatter about zero, with no bend"),
+    "homoscedasticity": (_homoscedasticity, "Residuals should be one size from left to right"),
+    "normality": (_normality, "Dots should follow the line, within the band"),
+    "influence": (_influence, "No row should stand far from the rest"),
+    "independence": (_independence, "In row order there should be no runs or waves"),
+    "collinearity": (_collinearity, "Near 1 is best; at 10, an interval is 3 times as wide"),
+}

@@ -1,0 +1,220 @@
+"""The fit against the data: whole, or one predictor at a time with partial residuals."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from betahat.columns import Column, level_text
+from betahat.core.block import Array
+from betahat.errors import BetahatError
+from betahat.present.plots import canvas
+from betahat.present.plots.canvas import BLUE, GREEN, PANEL, PURPLE, VERMILION, Picture, short
+from betahat.present.plots.clouds import cloud, sample_note, smoothed, trend
+from betahat.present.plots.scenes import Scene
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
+
+_GROUP_STYLES = (BLUE, "o"), (VERMILION, "^"), (GREEN, "s"), (PURPLE, "D")
+_MOST_NAMED_LEVELS, _MOST_PARTIALS = 16, 12
+_MEAN_LABEL = "95% interval for the mean"
+
+
+def fit_picture(fit: Fit, width: float = 7.0) -> Picture:
+    """The data with the fit and both bands: along the predictor if there is one, else along the fitted value."""
+    scene, figure = Scene(fit), canvas.picture(width, 3.2 + width / 5)
+    axes, names = canvas.panel(figure), scene.structure.predictors
+    numeric = [name for name in names if not scene.is_factor(name)]
+    factors = [name for name in names if scene.is_factor(name)]
+    response = short(scene.response, 22)
+    try:
+        if len(names) == 1:
+            entries = _along(axes, scene, names[0], scene.observed, with_range=True)
+            heading = f"{response} against {short(names[0], 22)}"
+        elif len(numeric) == len(factors) == 1 and len(scene.levels(factors[0])[0]) <= len(_GROUP_STYLES):
+            entries = _by_group(axes, scene, numeric[0], factors[0])
+            heading = f"{response} against {short(numeric[0], 16)}, by {short(factors[0], 12)}"
+        elif not names:
+            entries, heading = _by_row(axes, scene), f"{response} and its mean"
+        else:
+            entries = {}
+    except BetahatError:  # the formula is undefined somewhere between the rows
+        figure.clear()
+        axes, entries = canvas.panel(figure), {}
+    if not entries:
+        entries, heading = _against_fitted(axes, scene), f"{response}: observed against fitted"
+    canvas.title(axes, heading)
+    axes.set_ylabel(short(scene.response))
+    canvas.legend(axes, entries, loc="best")
+    canvas.footnote(figure, sample_note(scene.sample))
+    return figure
+
+
+def _curve(
+    axes: Axes, x: Array, mean: dict[str, Array], one: dict[str, Array] | None, colour: str, strength: float = 1
+) -> list[Any]:
+    """The line, then whichever bands the fit has noise enough for."""
+    drawn: list[Any] = axes.plot(x, mean["prediction"], color=colour, linewidth=2, zorder=4)
+    for band, alpha in ((mean, 0.3), (one, 0.11)):
+        if band is not None and (band["high"] > band["low"]).any():
+            drawn.append(axes.fill_between(x, band["low"], band["high"], color=colour, alpha=alpha * strength, lw=0))
+    return drawn
+
+
+def _along(axes: Axes, scene: Scene, name: str, y: Array, with_range: bool) -> dict[str, Any]:
+    """Dots of height `y`, and the fit as this predictor alone varies."""
+    varied: Column
+    if scene.is_factor(name):
+        labels, rows, places = scene.levels(name)
+        varied, count = scene.at_rows(name, rows), len(rows)
+    else:
+        varied = grid = scene.grid(scene.numbers(name))
+        count = len(grid)
+    mean = scene.predictions({name: varied}, count)
+    one = scene.predictions({name: varied}, count, "prediction") if with_range else None
+    if scene.is_factor(name):
+        drawn = _by_level(axes, scene, name, labels, places, y, mean, one)
+    else:
+        cloud(axes, scene.sample, scene.numbers(name), y)
+        drawn = _curve(axes, grid, mean, one, BLUE)
+        _name_x(axes, scene, name)
+    return dict(zip(("Fit", _MEAN_LABEL, scene.range_label()), drawn, strict=False))
+
+
+def _name_x(axes: Axes, scene: Scene, name: str) -> None:
+    axes.set_xlabel(short(name, 44))
+    if scene.structure.kinds[name] == "date":  # Matplotlib also counts days from 1970
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+
+
+def _by_level(
+    axes: Axes,
+    scene: Scene,
+    name: str,
+    labels: Array,
+    places: Array,
+    y: Array,
+    mean: dict[str, Array],
+    one: dict[str, Array] | None,
+) -> list[Any]:
+    count = len(labels)
+    if count > _MOST_NAMED_LEVELS:
+        order = np.argsort(mean["prediction"], kind="stable")
+        cloud(axes, scene.sample, np.argsort(order)[places], y)
+        axes.set(xticks=[], xlabel=f"{short(name, 20)}: {count:,} levels, from lowest to highest")
+        ordered = [
+            None if band is None else {key: values[order] for key, values in band.items()} for band in (mean, one)
+        ]
+        return _curve(axes, np.arange(count), ordered[0] or mean, ordered[1], BLUE)
+    spots = np.arange(count)
+    cloud(axes, scene.sample, places + np.random.default_rng(0).uniform(-0.18, 0.18, len(places)), y)
+    drawn: list[Any] = [axes.hlines(mean["prediction"], spots - 0.32, spots + 0.32, color=BLUE, linewidth=2, zorder=4)]
+    for band, alpha in ((mean, 0.3), (one, 0.11)):
+        if band is not None and (band["high"] > band["low"]).any():
+            drawn.append(axes.bar(spots, band["high"] - band["low"], 0.64, band["low"], color=BLUE, alpha=alpha, lw=0))
+    texts = [short(level_text(label), 14) for label in labels.tolist()]
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(spots, texts, **(slanted if count * max(map(len, texts)) > 40 else {}))
+    axes.use_sticky_edges = False
+    axes.xaxis.grid(False)
+    axes.set_xlabel(short(name, 44))
+    return drawn
+
+
+def _by_group(axes: Axes, scene: Scene, name: str, factor: str) -> dict[str, Any]:
+    (labels, rows, places), x, entries = scene.levels(factor), scene.numbers(name), {}
+    for place, (label, (colour, marker)) in enumerate(zip(labels.tolist(), _GROUP_STYLES, strict=False)):
+        own = places == place
+        grid = scene.grid(x[own])
+        varied = {name: grid, factor: scene.at_rows(factor, np.full(len(grid), rows[place]))}
+        mean, one = (scene.predictions(varied, len(grid), kind) for kind in ("mean", "prediction"))
+        line, *bands = _curve(axes, grid, mean, one, colour, 0.7)
+        canvas.dots(axes, x[own], scene.observed[own], colour, len(x), marker=marker)
+        text = f"{short(factor, 12)} = {short(level_text(label), 24)}"
+        entries[text + " " * place * (text in entries)] = (line, *axes.plot([], [], marker, color=colour, markersize=5))
+    _name_x(axes, scene, name)
+    return entries | dict(zip((_MEAN_LABEL, scene.range_label()), bands, strict=False))
+
+
+def _by_row(axes: Axes, scene: Scene) -> dict[str, Any]:
+    rows = scene.sample.positions + 1.0
+    cloud(axes, scene.sample, rows, scene.observed)
+    axes.set_xlabel("Row")
+    drawn = _curve(axes, rows[[0, -1]], scene.predictions({}, 2), scene.predictions({}, 2, "prediction"), BLUE)
+    return dict(zip(("Fit", _MEAN_LABEL, scene.range_label()), drawn, strict=False))
+
+
+def _against_fitted(axes: Axes, scene: Scene) -> dict[str, Any]:
+    """Rows with one fitted value differ in their other columns, so the bands have their average width."""
+    sample, fitted = scene.sample, scene.sample.fitted
+    axes.set_xlabel(f"Fitted {short(scene.response)}")
+    cloud(axes, sample, fitted, scene.observed)
+    grid = np.linspace(fitted.min(), fitted.max(), 100)
+    if np.ptp(fitted) <= 1e-14 * np.abs(fitted).max():
+        grid = fitted[0] + np.linspace(-0.5, 0.5, 2) * (np.ptp(scene.observed) or 1.0)
+    bands = []
+    for kind in ("mean", "prediction"):
+        found = scene.predictions(
+            {name: sample.columns[name] for name in scene.structure.predictors}, len(fitted), kind
+        )
+        reach = np.interp(
+            grid, *smoothed(fitted, (found["high"] - found["low"]) / 2, np.maximum(sample.copies, 1e-9), 0.5)
+        )
+        bands.append({"prediction": grid, "low": grid - reach, "high": grid + reach})
+    labels = "Observed = fitted", f"Typical {_MEAN_LABEL}", f"Typical {scene.range_label()}"
+    return dict(zip(labels, _curve(axes, grid, bands[0], bands[1], BLUE), strict=False))
+
+
+def partial_names(fit: Fit, most: int = _MOST_PARTIALS) -> list[str]:
+    """The predictors worth a panel: any that the linearity check blames, then those with the clearest effects."""
+    design, blamed = fit.model.design, fit.check()["linearity"].columns
+    strength: dict[str, float] = {}
+    for coefficient, t in zip(design.coefficients, np.nan_to_num(np.abs(fit.t)), strict=True):
+        for node in design.structure.terms[coefficient.term] if coefficient.term >= 0 else ():
+            strength |= {name: max(strength.get(name, 0.0), t) for name in node.names()}
+    chosen = sorted(strength, key=lambda name: (name not in blamed, -strength[name]))[:most]
+    return [name for name in strength if name in chosen]
+
+
+def partial_picture(fit: Fit, names: list[str] | None = None) -> Picture:
+    """For each predictor: the fit as it alone varies, with each row's residual added."""
+    scene, shown = Scene(fit), names or partial_names(fit)
+    if not shown:
+        raise BetahatError("The model has no predictor, so there are no partial residuals. Try kind='fit'.")
+    across = 2 if len(shown) == 4 else min(len(shown), 3)
+    down = math.ceil(len(shown) / across)
+    figure = canvas.picture(across * PANEL[0] + 0.3, down * (PANEL[1] - 0.4) + 0.4)
+    for place, name in enumerate(shown):
+        axes = canvas.panel(figure, down, across, place + 1)
+        try:
+            _partial(axes, scene, name)
+        except BetahatError:
+            canvas.say_instead(axes, "The formula is undefined\nwhen this predictor varies alone.")
+        canvas.title(axes, short(name, 34))
+    notes = [sample_note(scene.sample)]
+    if names is None:
+        total = len(scene.structure.predictors)
+        notes += [
+            "Solid: the fit, with any other predictors at typical values.",
+            "Dots: that, plus each row's residual. Dashed: their trend.",
+            f"The {len(shown)} clearest of {total:,} predictors." * (total > _MOST_PARTIALS),
+        ]
+    canvas.footnote(figure, ("  " if across > 2 else "\n").join(filter(None, notes)))
+    return figure
+
+
+def _partial(axes: Axes, scene: Scene, name: str) -> None:
+    sample = scene.sample
+    y = scene.predictions({name: sample.columns[name]}, len(sample.fitted))["prediction"] + sample.residual
+    _along(axes, scene, name, y, with_range=False)
+    if not scene.is_factor(name):
+        trend(axes, sample, scene.numbers(name), y, linestyle=(0, (3, 1.5)), linewidth=1.6)
+    axes.set_ylabel(f"{short(scene.response, 20)}, adjusted")
+    if axes.get_xlabel() == short(name, 44):  # the title names it
+        axes.set_xlabel("")
