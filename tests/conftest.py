@@ -13,3 +13,9 @@ def pytest_sessionstart(session):
 def bulk(monkeypatch):
     """Send even small inputs in memory through the compiled kernels, in several chunks."""
     monkeypatch.setattr("betahat.sources.memory.BULK_CELLS", 0)
+
+
+@pytest.fixture(params=["numpy", "kernel"])
+def either_engine(request):
+    if request.param == "kernel":
+        request.getfixturevalue("bulk")

@@ -78,3 +78,9 @@ def assert_same_fit(a, b, rtol=1e-9):
 def dummies(labels, drop_first=True):
     labels = np.asarray(labels)
     return [(labels == level) * 1.0 for level in np.unique(labels)[drop_first:]]
+
+
+def correct_digits(values, certified):
+    certified = np.array(certified, float)
+    errors = np.abs(values - certified) / np.where(certified == 0, 1.0, np.abs(certified))
+    return -np.log10(max(errors.max(), 1e-15))

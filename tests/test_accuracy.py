@@ -4,15 +4,9 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from reference import DATA, NIST_SETS, assert_promise, dummies, exact_fit
+from reference import DATA, NIST_SETS, assert_promise, correct_digits, dummies, exact_fit
 
 import betahat as bh
-
-
-def correct_digits(values, certified):
-    certified = np.array(certified, float)
-    errors = np.abs(values - certified) / np.where(certified == 0, 1.0, np.abs(certified))
-    return -np.log10(max(errors.max(), 1e-15))
 
 
 @pytest.mark.parametrize("nist", NIST_SETS)

@@ -9,17 +9,11 @@ from reference import DATA, R_CASES, assert_close
 
 import betahat as bh
 
-pytestmark = pytest.mark.parametrize("case", R_CASES)
-
-
-@pytest.fixture(autouse=True, params=["numpy", "kernel"])
-def _both_engines(request):
-    if request.param == "kernel":
-        request.getfixturevalue("bulk")
+pytestmark = [pytest.mark.parametrize("case", R_CASES), pytest.mark.usefixtures("either_engine")]
 
 
 def frame(case):
-    return pd.read_csv(DATA / "r" / case["data"], keep_default_na=False, na_values=[""], float_precision="round_trip")
+    return pd.read_csv(DATA / "r" / case["data"], keep_default_na=False, na_values=[""])
 
 
 def fit_of(case, data=None, **options):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -38,14 +39,14 @@ class Comparison(Page):
 
     def glance(self) -> Table:
         """A row per model: its measures of fit, and `df`, `f` and `p` against the model before."""
-        columns = {"model": list(self.names)}
+        columns: dict[str, Any] = {"model": list(self.names)}
         columns |= {
             key: [getattr(fit, key) for fit in self.fits]
             for key in ("n", "df_resid", "sse", "r2", "adj_r2", "aic", "bic")
         }
         columns |= {
             key: [float(getattr(test, key, np.nan)) for test in (None, *self.tests)] for key in ("df", "f", "p")
-        }  # type: ignore[misc]
+        }
         return make_table(columns, self.fits[0].as_pandas)
 
 
@@ -77,7 +78,8 @@ def _tested(first: Fit, second: Fit) -> FTest | None:
             else "Fit both on the same rows and weights"
         )
         raise BetahatError(
-            f"The models were fitted on different rows ({first.n:,} and {second.n:,}), or with different weights, so they do "
+            f"The models were fitted on different rows ({first.n:,} and {second.n:,}), or with different weights, so "
+            "they do "
             f"not compare. {way_out}, or pass test=False to see them side by side without a test."
         )
     return nested_test(small.model, large.model if large.source is None else large.rows(), large.covariances[0])

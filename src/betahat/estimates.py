@@ -218,7 +218,7 @@ class Estimates:
 
     def tidy_columns(self, level: float = 0.95) -> dict[str, Any]:
         """`tidy()` as a dict of columns."""
-        columns = quality.tidy_columns(*(values.T.ravel() for values in (self.model.coef, self._se, self._df)), level)
+        columns = quality.tidy_columns(self.model.coef.T.flatten(), self._se.T.ravel(), self._df.T.ravel(), level)
         return self._with_responses({"term": self.names * len(self.covariances)} | columns, len(self.model.coef))
 
     def tidy(self, level: float = 0.95) -> Table:

@@ -11,6 +11,7 @@ from betahat.core.block import Array
 from betahat.errors import BetahatError, DataChangedError
 from betahat.estimates import Estimates
 from betahat.fitting.estimating import fit_model
+from betahat.fitting.learning import check_dates
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import predict
 from betahat.fitting.rows import Rows, joined
@@ -70,7 +71,7 @@ class Fit(Estimates):
         return self._per_response(self.rows("residuals").residuals_and_fitted(fitted=False))
 
     def augment(self) -> Table:
-        """A row per input row: `fitted`, `residual`, `leverage`, `std_residual`, `student_residual`, `cooks_d`, `dffits`."""
+        """Per input row: `fitted`, `residual`, `leverage`, `std_residual`, `student_residual`, `cooks_d`, `dffits`."""
         from betahat.inference.influence import augment_columns
 
         return self._per_row_table(augment_columns(self._single_rows("augment()")))
@@ -88,20 +89,23 @@ class Fit(Estimates):
         return press(self._single_rows("press()"))
 
     def _new_rows(self, new: Any) -> Source:
-        return open_new_rows(new, self.model.design.structure.predictors, self.positional)
+        structure = self.model.design.structure
+        source = open_new_rows(new, structure.predictors, self.positional)
+        check_dates(structure, structure.predictors, source)
+        return source
 
     def predict(self, new: Any) -> Array:
         """A prediction per row of `new`, on the scale of the formula's left side; NaN where a value is missing."""
         return self._per_response(predict(self.model, self._new_rows(new)))
 
     def intervals(
-        self, source: Source, level: float, kind: str, spread: str | None, weights: Any = None
+        self, new: Any, level: float, kind: str, spread: str | None, weights: Any = None
     ) -> tuple[Source, Intervals]:
         """What `predict_interval` maps over the new rows, for callers that stream the result."""
         self._one_response("predict_interval()")
         check_level(level)
         check_kind(kind, spread)
-        column = None
+        source, column = self._new_rows(new), None
         if kind == "prediction" and weights is not None:
             source, (column,) = with_columns(source, {"weights": weights})
         elif kind == "prediction" and (column := self.model.design.structure.spec.weights) is not None:
@@ -126,7 +130,7 @@ class Fit(Estimates):
         A weighted fit takes each new row's weight from the same column, or from `weights`. If the left side is a
         logarithm or square root, `median`, `median_low` and `median_high` are in the response's own units.
         """
-        source, intervals = self.intervals(self._new_rows(new), level, kind, spread, weights)
+        source, intervals = self.intervals(new, level, kind, spread, weights)
         parts = list(source.map(intervals, intervals.request()))
         columns = {name: joined([part[name] for part in parts]) for name in parts[0]}
         return replace(self, as_pandas=self.as_pandas or source.pandas_index is not None)._table(

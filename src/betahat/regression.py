@@ -51,19 +51,20 @@ def ols(
     Rows with a missing value are left out and counted. Bad input raises `BetahatError`.
     """
     refuse_unknown(unknown, _OPTIONS)
-    source, roles, spec = _open(formula, data, intercept, weights, frequency, cluster, client)
-    choice = choose(cov, roles.clusters, lags, frequency is not None)
-    model = fit_model(spec, source)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags, "client": client}
-    return Fit(
-        model,
-        estimate_covariances(model, source, choice),
-        source.pandas_index is not None,
-        choice,
-        not (isinstance(formula, str) or hasattr(formula, "columns")),
-        source.reopened(),
-        {name: value for name, value in given.items() if value is not None},
+    return fit_arguments(formula, data, intercept, {name: value for name, value in given.items() if value is not None})
+
+
+def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, Any], precise: bool = False) -> Fit:
+    """`ols` with its keywords in a dict. `precise` keeps sums with enough digits for any later update."""
+    source, roles, spec = _open(
+        formula, data, intercept, *map(options.get, ("weights", "frequency", "cluster", "client"))
     )
+    choice = choose(options.get("cov"), roles.clusters, options.get("lags"), "frequency" in options)
+    model = fit_model(spec, source, precise)
+    covariances = estimate_covariances(model, source, choice)
+    positional = not (isinstance(formula, str) or hasattr(formula, "columns"))
+    return Fit(model, covariances, source.pandas_index is not None, choice, positional, source.reopened(), options)
 
 
 def open_data(data: Any, client: Any) -> Source:

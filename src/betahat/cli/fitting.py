@@ -9,7 +9,7 @@ import typer
 
 import betahat as bh
 from betahat.cli.options import Data, Fitting, Formula, Json, Level, Predict, Reading, text, typed_rows, with_groups
-from betahat.cli.writing import print_json, records, show, write_tables
+from betahat.cli.writing import print_json, show, write_tables
 from betahat.errors import BetahatError
 
 if TYPE_CHECKING:
@@ -107,8 +107,9 @@ def fit(
       betahat fit "logs/*.parquet" "y ~ x" --cluster user --json
       betahat fit sales.csv "price ~ sq_ft" --by town --out towns.csv
     """
-    from betahat.cli.prediction import predictions
+    from betahat.present.predictions import predictions
     from betahat.present.summary import summary_parts
+    from betahat.sources.tables import records
 
     if more_values and not predict:
         raise BetahatError(f"{more_values[0]!r} is one argument too many. Put the formula in quotes.")
@@ -136,7 +137,7 @@ def fit(
         }
         document |= {"missing": result.model.counts.missing, "notes": result.notes}
         parts = summary_parts(result, level)
-        new = typed_rows(result, [*predict, *(more_values or ())]) if predict else None
+        new = typed_rows(result, [*predict, *(more_values or ())], reading) if predict else None
         if new is not None:
             document["predictions"], words = predictions(result, new, level, "prediction", None)
             parts += words
@@ -148,13 +149,12 @@ def fit(
             document["checks"], parts = result.check().to_plain(), parts + verdict_parts(result.check())
         pictures.write(result, new)
         for path, table in (
-            (out, result.tidy_columns),
+            (out, lambda: result.tidy(level)),
             (extras.augment, result.augment),
             (extras.dfbetas, result.dfbetas),
         ):
             if path:
-                columns = table(level) if path is out else {column.name: column for column in table()}  # type: ignore[call-arg]
-                write_tables([columns], path, source.paths)
+                write_tables([table().to_dict()], path, source.paths)
         if save:
             result.save(save)
     print_json(document) if as_json else show(parts)
@@ -164,7 +164,7 @@ def _write_groups(table: Any, out: str | None, as_json: bool, source: "Source") 
     from betahat.present.tables import group_parts
 
     if out:
-        write_tables([{column.name: column for column in table}], out, source.paths)
+        write_tables([table.to_dict()], out, source.paths)
     if as_json:
         print_json({"terms": table.to_dicts()})
     elif not out:
@@ -231,7 +231,7 @@ def explain(
     """
     with fitting.keywords() as keywords:
         result = bh.ols(formula, reading.open(data), **keywords)
-        _print_page(result.explain(typed_rows(result, predict) if predict else None), format)
+        _print_page(result.explain(typed_rows(result, predict, reading) if predict else None), format)
 
 
 @with_groups

@@ -82,7 +82,9 @@ class Fitting:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spell out a command's dataclass parameters as options of their own, which Typer cannot do."""
     signature = inspect.signature(command)
-    groups = {name: own.annotation for name, own in signature.parameters.items() if is_dataclass(own.annotation)}
+    groups: dict[str, Any] = {
+        name: own.annotation for name, own in signature.parameters.items() if is_dataclass(own.annotation)
+    }
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
@@ -97,7 +99,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return spelled_out
 
 
-def typed_rows(fit: "Fit", typed: Sequence[str]) -> "Source":
+def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     """Rows from words such as `sq_ft=1000,type=flat`. A name that comes again starts the next row."""
     from betahat.errors import suggestion
     from betahat.sources.files import typed_values
@@ -117,4 +119,7 @@ def typed_rows(fit: "Fit", typed: Sequence[str]) -> "Source":
     rows = max(map(len, pairs.values()))
     if lacking := [name for name in structure.predictors if len(pairs.get(name, ())) not in (1, rows)]:
         raise BetahatError(f"Each prediction needs a value for {lacking[0]!r}. Add {lacking[0]}=VALUE.")
-    return typed_values({name: values * (rows // len(values)) for name, values in pairs.items()}, structure.kinds)
+    worded = {found.name for found in fit.model.design.levels.values() if isinstance(found.values[0], str)}
+    kinds = {name: "text" if name in worded and kind != "date" else kind for name, kind in structure.kinds.items()}
+    columns = {name: values * (rows // len(values)) for name, values in pairs.items()}
+    return typed_values(columns, kinds, decimal=reading.decimal, date_format=reading.date_format)

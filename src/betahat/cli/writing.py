@@ -27,11 +27,6 @@ def show(parts: Iterable[Part]) -> None:
         print(Page(parts))
 
 
-def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
-    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
-    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
-
-
 def print_json(document: Any) -> None:
     print(json.dumps(_plain(document), indent=2, allow_nan=False))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.core.block import Array
 from betahat.core.combining import Combination
-from betahat.core.double import Double, Number, rounded, side_by_side, widen, zeros
+from betahat.core.double import Double, Number, rounded, side_by_side, zeros
 from betahat.core.moments import Moments
 from betahat.core.solving import EPS, Plan, Solution, with_constants
 
@@ -42,11 +42,10 @@ class Basis:
     def coordinates_of(self, columns: Array) -> Array:
         """The coordinates (rank × columns) of layout columns less their shift."""
         moments, solution = self.moments.shifted_to(self.solution.shift), self.solution
-        narrow = widen if moments.precise else rounded
-        cross = narrow(moments.products)[self.plan.chosen][:, columns]
+        cross = moments.products[self.plan.chosen][:, columns]
         if moments.lead is None:
             return rounded(solution.whitener[:, solution.kept].mT @ cross)
-        sums = narrow(moments.lead)[self.lead_present][:, columns]
+        sums = moments.lead[self.lead_present][:, columns]
         within = cross - self._lead_means.mT @ sums
         rest = rounded(solution.whitener[:, solution.kept].mT @ within)
         return np.concatenate((rounded(sums) / np.sqrt(self.lead_weight)[:, None], rest))

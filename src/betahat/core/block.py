@@ -10,18 +10,14 @@ import numpy as np
 
 Array = np.ndarray[Any, Any]
 
-KEY_STEP = 2654435769  # 2³² over the golden ratio
+KEY_PERIOD = 16381  # a prime, so that no regular pattern in the rows falls in step with it
+# A scattered value in [-½, ½) per row position. A column's product with these is its checksum, or probe.
+KEYS = np.tile(np.arange(1, KEY_PERIOD + 1) ** 2 * 2654435769 % 2**32 / 2**32 - 0.5, 2)
 
 
 def position_keys(start: int, rows: int) -> Array:
-    """A scattered value in [-½, ½) per row position. A column's product with these is its checksum, or probe."""
-    if start + rows <= len(_FIRST_KEYS):
-        return _FIRST_KEYS[start : start + rows]
-    return np.arange(start, start + rows).astype(np.uint32) * np.uint32(KEY_STEP) * 2.0**-32 - 0.5
-
-
-_FIRST_KEYS: Array = np.empty(0)
-_FIRST_KEYS = position_keys(0, 16384)
+    start %= KEY_PERIOD
+    return KEYS[start : start + rows] if rows <= KEY_PERIOD else np.resize(KEYS[start : start + KEY_PERIOD], rows)
 
 
 class Coded(NamedTuple):
@@ -101,7 +97,7 @@ class Block:
 
     def left_out(self, stacked: Array) -> Array:
         """A flag per row, given `stacked()`."""
-        usable = np.isfinite(stacked).all(axis=0)
+        usable = np.asarray(np.isfinite(stacked).all(axis=0))
         return ~(usable if self.weights is None else usable & (self.weights > 0))
 
     def take(self, rows: Array | slice) -> Block:

@@ -23,7 +23,7 @@ class Combination(NamedTuple):
 
 class Combined(NamedTuple):
     values: Array  # outputs × rows, NaN where a row is left out
-    probe: Array  # as in Moments
+    probe: Array  # as in Moments; only blocks with responses are sure to have one
     left_out: Array
 
 
@@ -35,7 +35,9 @@ def combine(block: Block, combination: Combination, out: Array | None = None) ->
     if block.bulk and not isinstance(weights, Double) and len(uncoded) * len(out) <= _MOST_KERNEL_WEIGHTS:
         from betahat.core.kernels import launch
 
-        probe, left_out = launch.combine_columns(block, shift[uncoded], weights[uncoded].T, out)
+        probe, left_out = launch.combine_columns(
+            block, shift[uncoded], weights[uncoded].T, out, block.layout.responses > 0
+        )
         for contribution in _coded_parts(block, combination, block.column):
             out += contribution
         return Combined(out, probe, left_out)

@@ -26,17 +26,18 @@ def factor(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Fa
     Column j is aliased when its residual, x_j − Σ c_i·x_i, is no longer than tolerance_j + Σ |c_i|·tolerance_i.
     """
     if not isinstance(gram, Double) and gram.ndim == 2:
-        whitener = _lapack_whitener(gram)
-        if whitener is not None and (tolerance @ np.abs(whitener)).max(initial=0.0) < 1:
+        whitener = inverse_factor(gram)
+        if whitener is not None and max((tolerance @ np.abs(whitener)).tolist(), default=0) < 1:
             # One step of refinement undoes the error of multiplying by an inverse.
             slopes = whitener @ (whitener.T @ cross)
             shortfall = cross - gram @ slopes
             sse = squares - (slopes * (cross + shortfall)).sum(axis=0)
-            return Factor(whitener, None, np.ones(len(gram), bool), slopes + whitener @ (whitener.T @ shortfall), sse)
+            return Factor(whitener, None, tolerance >= 0, slopes + whitener @ (whitener.T @ shortfall), sse)
     return _eliminate(gram, cross, squares, tolerance)
 
 
-def _lapack_whitener(gram: Array) -> Array | None:
+def inverse_factor(gram: Array) -> Array | None:
+    """By LAPACK, from the upper triangle; None unless the matrix is positive definite."""
     try:
         triangle = np.linalg.cholesky(gram, upper=True)
     except np.linalg.LinAlgError:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from betahat.core.block import Array, Layout
-from betahat.core.double import Double, Number, rearranged, rounded, widen, zeros
+from betahat.core.double import Double, Number, rearranged, rounded, zeros
 
 PER_GROUP = ("products", "squares", "shift", "spread", "low", "high", "probe")
 _SAFE_MAGNITUDE = 1e60
@@ -26,7 +26,11 @@ class Moments:
     low: Array  # these three are for the constant and the inputs
     high: Array
     probe: Array
-    precise: bool
+
+    @property
+    def precise(self) -> bool:
+        """Whether the sums are in double-double."""
+        return isinstance(self.products, Double)
 
     def diagonal(self) -> Array:
         """Each shifted column's sum of squares."""
@@ -43,8 +47,7 @@ class Moments:
         if np.array_equal(shift, self.shift):
             return self
         first = self.layout.regressors
-        move = widen(self.shift) - shift
-        products = widen(self.products)
+        move, products = (Double(self.shift) if self.precise else self.shift) - shift, self.products
         sums = products[..., 0, :]
         moved_sums = sums + move * sums[..., :1]
         products = products + sums[..., :first, None] * move[..., None, :]
@@ -55,25 +58,24 @@ class Moments:
             squares=(sums + moved_sums)[..., first:] * move[..., first:] + self.squares,
             lead=None if self.lead is None else move * self.lead[:, :1] + self.lead,
             shift=shift,
-            probe=self.probe + move.high[..., self.layout.uncoded] * self.probe[..., :1],
+            probe=self.probe + rounded(move)[..., self.layout.uncoded] * self.probe[..., :1],
         )
 
     def merge(self, other: Moments) -> Moments:
-        """The moments of both sets of rows."""
+        """The moments of both sets of rows, which took the same route."""
         heavier = rounded(self.products)[..., 0, :1] * 16 > rounded(other.products)[..., 0, :1]
         shift = np.where(heavier, self.shift, other.shift)
         a, b = self.shifted_to(shift), other.shifted_to(shift)
         return Moments(
             self.layout,
-            widen(a.products) + b.products,
-            widen(a.squares) + b.squares,
-            None if a.lead is None else widen(a.lead) + b.lead,
+            a.products + b.products,
+            a.squares + b.squares,
+            None if a.lead is None else a.lead + b.lead,
             shift,
             a.spread + b.spread,
             np.minimum(a.low, b.low),
             np.maximum(a.high, b.high),
             a.probe + b.probe,
-            a.precise and b.precise,
         )
 
     def groups(self, index: Array | int) -> Moments:
@@ -92,11 +94,10 @@ class Moments:
 
     def rescaling(self) -> Array | None:
         """Powers of two that would bring the inputs to sizes whose squares are safe, if any is not."""
-        size = np.maximum(self.high, -self.low)[..., 1:]
-        if size.ndim > 1:
-            size = size.max(axis=0, initial=0.0)
+        size = np.maximum(self.high, -self.low)
+        size = size.max(axis=0, initial=0.0) if size.ndim > 1 else size
         unsafe = [value > _SAFE_MAGNITUDE or 0 < value < 1 / _SAFE_MAGNITUDE for value in size.tolist()]
-        return np.where(unsafe, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)), 1.0) if any(unsafe) else None
+        return np.where(unsafe, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)), 1.0)[1:] if any(unsafe) else None
 
     def moved(self, layout: Layout, places: Array) -> Moments:
         """The same sums in another layout. Both count the lead's cells first; `places` maps old to new.
@@ -112,7 +113,7 @@ class Moments:
             products[np.ix_(columns[: old.regressors], columns)] = self.products
             lead[np.ix_(places[is_lead], columns)] = self.lead
         else:
-            whole = Double(np.zeros((lead_cells + layout.regressors, lead_cells + layout.width)))
+            whole = zeros((lead_cells + layout.regressors, lead_cells + layout.width), self.products)
             rows = places[old.lead_cells : old.lead_cells + old.regressors]
             whole[np.ix_(rows, places[~is_lead])] = self.products
             if self.lead is not None:

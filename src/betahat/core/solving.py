@@ -8,14 +8,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.double import Number, rearranged, rounded, row_products, side_by_side, sqrt, widen
-from betahat.core.factoring import factor
+from betahat.core.double import Number, rearranged, rounded, row_products, side_by_side, sqrt
+from betahat.core.factoring import factor, inverse_factor
 from betahat.core.moments import Moments
 
 EPS = float(np.finfo(np.float64).eps)
 PROMISE = 1e-10
 # The error of a sum of products, over the product of its two columns' lengths, on each route.
 _FAST_UNIT, _PRECISE_UNIT = 2.0**-48, 2.0**-100
+_MOST_EASY_COLUMNS = 96
+_TRUE = np.asarray(True)
 
 
 class Plan(NamedTuple):
@@ -75,7 +77,7 @@ def with_sse(solution: Solution, doubt: Doubt, sse: Array) -> tuple[Solution, Do
 
 
 def refined(solution: Solution, doubt: Doubt, plan: Plan, sse: Array, leftover: Array) -> tuple[Solution, Doubt]:
-    """One step of refinement, from a pass that found the residuals' SSE and what is `leftover` of them in each direction.
+    """One step of refinement, from the residuals' SSE and what is `leftover` of them in each direction.
 
     The moments' rounding errors then bear on the small correction instead of on the whole response.
     """
@@ -90,11 +92,10 @@ def refined(solution: Solution, doubt: Doubt, plan: Plan, sse: Array, leftover: 
 def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
     """Solve in the precision of the moments."""
     unit = _PRECISE_UNIT if moments.precise else _FAST_UNIT
-    narrow = widen if moments.precise else rounded
     first, chosen = moments.layout.regressors, plan.chosen
     norms = moments.norms()
-    sums = narrow(moments.products)[..., 0, :]
-    total = narrow(moments.squares) - sums[..., first:] * (sums[..., first:] / sums[..., :1])
+    sums = moments.products[..., 0, :]
+    total = moments.squares - sums[..., first:] * (sums[..., first:] / sums[..., :1])
     if plan.constant == "none":
         moments = moments.shifted_to(np.zeros_like(moments.shift))
     spread = np.sqrt(np.maximum(moments.spread, moments.diagonal()))
@@ -102,7 +103,7 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
     if plan.formed is not None and not moments.precise:
         scales = np.where(plan.formed, np.sqrt(spread * np.maximum(spread, norms)), spread)
 
-    rows, squares = narrow(moments.products), narrow(moments.squares)
+    rows, squares = moments.products, moments.squares
     if len(chosen) == first and not moments.layout.coded:
         gram, cross = rows[..., :first], rows[..., first:]
     else:
@@ -110,9 +111,7 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
         gram, cross = rows[..., chosen], rows[..., first:]
     lead_means = lead_weight = None
     if moments.lead is not None:
-        lead_weight, lead_means, gram, cross, squares = _within_lead(
-            narrow(moments.lead), chosen, first, gram, cross, squares
-        )
+        lead_weight, lead_means, gram, cross, squares = _within_lead(moments.lead, chosen, first, gram, cross, squares)
     if plan.constant == "none":  # the constant joins the responses, to learn whether the columns span it
         cross, squares = side_by_side(cross, rows[..., :1]), side_by_side(squares, sums[..., :1])
 
@@ -173,6 +172,46 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
     return solution, Doubt(exact_below, sse_noise, coef_noise, se_error)
 
 
+def solve_if_easy(moments: Moments, plan: Plan, observations: float, target: float) -> tuple[Solution, float] | None:
+    """`solve` and its error, for numeric columns with an intercept, where blunt bounds already meet the target.
+
+    A small fit spends most of its time on the sharp bounds, and most small fits have no need of them.
+    """
+    first = len(plan.chosen)
+    if (
+        moments.precise
+        or first > _MOST_EASY_COLUMNS
+        or moments.layout.coded
+        or moments.layout.responses > 1
+        or plan.constant != "intercept"
+        or plan.formed is not None
+    ):
+        return None
+    # With the response as a last column, the factor's corner is the residual's length and its inverse holds the slopes.
+    products, shift, whole = moments.products, moments.shift, np.zeros((first + 1, first + 1))
+    whole[:first], whole[first, first:] = products, moments.squares
+    if observations <= first or (inverse := inverse_factor(whole)) is None:
+        return None
+    spread = np.maximum(moments.spread, whole.diagonal())
+    *inflations, cancellation = (spread @ (inverse * inverse)).tolist()
+    condition, weight, length = sum(inflations), whole.item(0), 1 / inverse.item(-1)
+    error = _FAST_UNIT / 4 * (2 * condition + 2 * cancellation + (condition * cancellation * observations) ** 0.5)
+    # The inputs' own rounding, over their spread. Well short of 1, no column is aliased and the fit is not exact.
+    columns = zip(plan.eps.tolist(), shift.tolist(), spread.tolist(), strict=True)
+    rounding = sum([eps * eps * (1 + centre * centre * weight / squares) for eps, centre, squares in columns])
+    if not (error <= target and rounding * (condition + cancellation) < 1e-3):
+        return None
+    loadings = inverse[:first].copy()
+    loadings[0] -= shift @ inverse
+    coef, loadings = loadings[:, first:] * -length, loadings[:, :first]
+    sse, total = np.array([[length * length], [whole.item(-1) - whole.item(first) ** 2 / weight]])
+    solution = Solution(
+        coef, np.sqrt(np.vecdot(loadings, loadings)), sse, total, _TRUE, np.array(first), plan.chosen >= 0, shift,
+        inverse[:first, :first], inverse[:first, first:] * -length, None, None, loadings,
+    )  # fmt: skip
+    return solution, error
+
+
 def _within_lead(
     lead: Number, chosen: Array, first: int, gram: Number, cross: Number, squares: Number
 ) -> tuple[Array, Number, Number, Number, Number]:
@@ -197,9 +236,9 @@ def with_constants(
     if response_shift is not None:
         origin = origin - response_shift[..., None, :]
     if lead_means is None:
-        out = rounded(slopes).copy()
-        out[..., :1, :] = rounded(slopes[..., :1, :] - origin)
-        return out
+        out = slopes.copy()
+        out[..., :1, :] -= origin
+        return rounded(out)
     count = shift.shape[-1]
     cells = -(lead_means[:, :count] @ slopes)
     if response_shift is not None:

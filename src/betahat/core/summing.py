@@ -23,13 +23,13 @@ def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array |
 
     totals, table, left_out = launch.sum_products(block, precise)
     moments = _from_totals(layout, totals, precise).groups(0)
-    return _with_cells(moments, Double(*table)) if layout.coded else moments, (
+    return _with_cells(moments, Double(*table) if precise else table[0]) if layout.coded else moments, (
         left_out if totals.used[0] < block.rows else None
     )
 
 
 def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:
-    """The codes that occur, the moments of each one's rows, and a flag per row left out. The block has no coded terms."""
+    """For a block without coded terms: the codes that occur, each one's moments, and a flag per row left out."""
     counts = np.bincount(codes)
     present = np.flatnonzero(counts)
     bounds = np.concatenate(([0], counts[present].cumsum()))
@@ -52,15 +52,13 @@ def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Ar
 
 def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Moments:
     sums, shift, low, high, probe, _ = totals
-    both = Double(sums[:, 0], sums[:, 1])
-    moments = Moments(
-        layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe, precise
-    )
+    both = Double(sums[:, 0], sums[:, 1]) if precise else sums[:, 0]
+    moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe)
     moments.spread = moments.diagonal()
     return moments
 
 
-def _with_cells(moments: Moments, table: Double) -> Moments:
+def _with_cells(moments: Moments, table: Number) -> Moments:
     """Join the kernel's table of coded terms (columns: constant, inputs, cells) to the uncoded moments."""
     layout = moments.layout
     dense, first_cell = 1 + layout.dense, 1 + layout.inputs
@@ -101,20 +99,20 @@ def expanded_cells(block: Block, values: Number) -> Number:
 def _in_numpy(block: Block, precise: bool) -> tuple[Moments, Array | None]:
     layout, keys = block.layout, position_keys(block.start, block.rows)
     values, left_out = block.stacked(), None
-    low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
-    if not (high - low).sum() < np.inf or not (block.weights is None or block.weights.min(initial=1.0) > 0):
+    low, high = _ranges(values)
+    if not sum((high - low).tolist()) < np.inf or not (block.weights is None or block.weights.min(initial=1.0) > 0):
         left_out = block.left_out(values)
         used = np.flatnonzero(~left_out)
         block, values, keys = block.take(used), values.take(used, axis=1), keys[used]
-        low, high = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+        low, high = _ranges(values)
     weights = block.weights
-    mean = values.sum(axis=1) if weights is None else np.einsum("ij,j->i", values, weights)
+    mean = np.add.reduce(values, 1) if weights is None else np.einsum("ij,j->i", values, weights)
     shift = np.fmin(np.fmax(mean / mean[0], low), high) if block.rows else mean
     shift[0] = 0.0
 
     columns = with_low_parts(block, values) if precise else values
     cells = expanded_cells(block, columns) if layout.coded else None
-    columns = columns - shift[:, None]
+    columns -= shift[:, None]
     probe = np.einsum("ij,j->i", rounded(columns), keys if weights is None else keys * np.sqrt(weights))
     lead_cells, dense = layout.lead_cells, 1 + layout.dense
     if cells is not None:
@@ -125,14 +123,18 @@ def _in_numpy(block: Block, precise: bool) -> tuple[Moments, Array | None]:
         columns = columns * sqrt(Double(weights) if precise else weights)
     products, squares = _sums(columns, lead_cells, layout.responses)
     lead = products[:lead_cells] if lead_cells else None
-    moments = Moments(layout, products[lead_cells:], squares, lead, shift, shift, low, high, probe, precise)
+    moments = Moments(layout, products[lead_cells:], squares, lead, shift, shift, low, high, probe)
     moments.spread = moments.diagonal()
     return moments, left_out
 
 
+def _ranges(values: Array) -> tuple[Array, Array]:
+    return np.minimum.reduce(values, 1, initial=np.inf), np.maximum.reduce(values, 1, initial=-np.inf)
+
+
 def _sums(columns: Number, lead_cells: int, responses: int) -> tuple[Number, Number]:
     """Every regressor's products with the columns after the lead's, and the responses' squares."""
-    count, rows = columns.shape
+    count = columns.shape[0]
     first = count - responses
     if responses > 1:
         return _short_sums(columns[:first], columns[lead_cells:]), (columns[first:] * columns[first:]).sum(axis=1)
@@ -143,8 +145,10 @@ def _sums(columns: Number, lead_cells: int, responses: int) -> tuple[Number, Num
 def _short_sums(left: Number, right: Number) -> Number:
     """`left @ right.T`, in runs short enough that no rounding error piles up."""
     rows = left.shape[1]
-    if isinstance(left, Double) or rows <= _RUN:
+    if isinstance(left, Double):
         return row_products(left, right)
+    if rows <= _RUN:
+        return left @ right.T
     if rows > 64 * _RUN or rows * len(left) * len(right) > 2**27:
         half = -(-rows // (2 * _RUN)) * _RUN
         return _short_sums(left[:, :half], right[:, :half]) + _short_sums(left[:, half:], right[:, half:])

@@ -2,17 +2,21 @@
 
 import math
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
 @cache
@@ -33,7 +37,19 @@ def thread_count() -> int:
     """The least of the affinity mask, the container's quota and `BETAHAT_THREADS` (or else `OMP_NUM_THREADS`)."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("BETAHAT_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
-    return int(max(1, min(cores, _container_quota(), int(asked) if asked.isdecimal() else cores)))
+    allowed = int(min(cores, _container_quota(), int(asked) if asked.isdecimal() else cores))
+    limit = _limit.get() or -1
+    return max(1, min(allowed, limit) if limit > 0 else allowed + 1 + limit)
+
+
+@contextmanager
+def at_most(threads: int | None) -> Iterator[None]:
+    """Limit the calling thread's work, as joblib counts: -1 is every core and -2 all but one."""
+    token = _limit.set(threads)
+    try:
+        yield
+    finally:
+        _limit.reset(token)
 
 
 @cache
@@ -43,8 +59,42 @@ def _pool(threads: int) -> "ThreadPoolExecutor":
     return ThreadPoolExecutor(threads, thread_name_prefix="betahat")
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pool but not its threads
+class _OneBlasThread:
+    """While any thread is inside, BLAS runs on one core.
+
+    Its idle threads spin for a tenth of a second after each call, which would take the cores from the next pass.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._lock, self._inside = threading.Lock(), 0
+
+    @cached_property
+    def _controller(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limiter = self._controller.limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limiter.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
+
+if hasattr(os, "register_at_fork"):  # a child inherits the pool and the lock, but not their threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=one_blas_thread.reset)
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -48,8 +47,10 @@ class Summary(NamedTuple):
         return Summary(self.moments.merge(other.moments), self.counts.merge(other.counts))
 
 
-def summarise(design: Design, precise: bool, chunk: Chunk) -> Summary:
+def summarise(design: Design, precise: bool, rows_before: int, chunk: Chunk) -> Summary:
+    """`rows_before` is the length of the input that this one continues."""
     replayed = replay(design, chunk, precise)
+    replayed.block.start += rows_before
     moments, left_out = block_moments(replayed.block, precise)
     return Summary(moments, count_rows(design, chunk, replayed, left_out))
 
@@ -62,7 +63,7 @@ def count_rows(design: Design, chunk: Chunk, replayed: Replayed, left_out: Array
         places = np.flatnonzero(left_out)
         gaps = missing_values(design, chunk, places)
         missing = {name: int(gap.sum()) for name, gap in gaps.items()}
-        used, incomplete = used - len(places), int(np.sum(reduce(np.logical_or, gaps.values(), False)))
+        used, incomplete = used - len(places), int(np.any(list(gaps.values()), axis=0).sum())
         levels = {
             text: count - np.bincount(codes[text][places], minlength=len(count)) for text, count in levels.items()
         }

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from betahat.core.moments import Moments
-from betahat.core.solving import PROMISE, Doubt, refined, solve, with_sse
+from betahat.core.solving import PROMISE, Doubt, refined, solve, solve_if_easy, with_sse
+from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError, listing
 from betahat.fitting.counting import Counts, Summary, summarise
 from betahat.fitting.learning import learn_design
@@ -20,6 +22,7 @@ from betahat.sources.base import Source, quietly
 
 # Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
 _HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
+_BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads for a few milliseconds' work
 
 
 def fit_model(spec: Spec, source: Source, precise: bool = False) -> Model:
@@ -27,8 +30,8 @@ def fit_model(spec: Spec, source: Source, precise: bool = False) -> Model:
     return quietly(_fit, learn_design(spec, source), source, precise)
 
 
-def fold_summary(design: Design, source: Source, precise: bool) -> Summary:
-    return source.fold(partial(summarise, design, precise), design.structure.fit_request)
+def fold_summary(design: Design, source: Source, precise: bool, rows_before: int = 0) -> Summary:
+    return source.fold(partial(summarise, design, precise, rows_before), design.structure.fit_request)
 
 
 def _fit(design: Design, source: Source, precise: bool) -> Model:
@@ -40,6 +43,10 @@ def _fit(design: Design, source: Source, precise: bool) -> Model:
     design = without_unused_levels(design, summary.counts)
     hand_sized = summary.counts.used < _HAND_SIZED_ROWS and design.layout.width <= _HAND_SIZED_COLUMNS
     target = _HAND_SIZED_ERROR if hand_sized else PROMISE
+    if (
+        easy := solve_if_easy(summary.moments, design.plan, summary.counts.observations, target)
+    ) and design.scale is None:
+        return Model(design, *summary, *easy)
     model, doubt = solved(design, summary)
     if not (model.error <= target or precise):
         model, doubt = solved(design, fold_summary(design, source, True))
@@ -54,7 +61,9 @@ def _fit(design: Design, source: Source, precise: bool) -> Model:
 
 
 def solved(design: Design, summary: Summary) -> tuple[Model, Doubt]:
-    solution, doubt = solve(summary.moments, design.plan)
+    brief = design.layout.width in _BRIEF_SOLVE and not summary.moments.precise
+    with one_blas_thread if brief else nullcontext():
+        solution, doubt = solve(summary.moments, design.plan)
     if solution.rank >= summary.counts.observations:
         solution, doubt = with_sse(solution, doubt, np.zeros_like(solution.sse))
     model = Model(design, *summary, solution, float(doubt.error(solution, summary.counts.observations)))
@@ -89,6 +98,8 @@ def check_usable(counts: Counts) -> None:
 
 
 def without_unused_levels(design: Design, counts: Counts) -> Design:
+    if not design.levels:
+        return design
     levels = {}
     for text, found in design.levels.items():
         levels[text] = found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
@@ -107,5 +118,6 @@ def _check_representable(model: Model) -> None:
     lost = (np.isinf(sizes) | ((sizes < 1e-307) & (scaled > 0))).any(axis=1)
     if lost.any() or not np.isfinite(model.coef_units).all():
         raise BetahatError(
-            f"The coefficient of {model.design.names[lost.argmax()]} is beyond the range of float64. Rescale that column or the response."
+            f"The coefficient of {model.design.names[lost.argmax()]} is beyond the range of float64. "
+            "Rescale that column or the response."
         )

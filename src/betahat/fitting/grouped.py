@@ -131,7 +131,7 @@ def _fold(design: Design, only: Keys | None, chunk: Chunk) -> _Groups:
 
 
 def _without_codes(block: Block, precise: bool) -> Block:
-    """Cells as dense columns, in the places that the layout gives them. Each group needs its own square of them anyway."""
+    """Cells as dense columns, where the layout puts them. Each group needs its own square of them anyway."""
     layout = block.layout
     if not layout.coded:
         return block

@@ -22,6 +22,7 @@ from betahat.formula.structure import Spec, Structure, structure_of
 from betahat.formula.syntax import Node, parse_formula
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
+from betahat.sources.memory import Matrices
 
 
 @lru_cache(maxsize=256)
@@ -52,6 +53,15 @@ def specify(
     return Spec(formula, kinds, dot, tuple(responses), weights, frequency, tuple(clusters), tuple(required))
 
 
+def check_dates(structure: Structure, names: Sequence[str], source: Source) -> None:
+    """Dates are days since 1970, so in place of plain numbers, or the reverse, they would give a wrong answer."""
+    for name in names if structure.has_dates or not isinstance(source, Matrices) else ():
+        kinds = structure.kinds[name], source.kind(name)
+        if "date" in kinds and {"number", "float32"} & set(kinds):
+            old, new = ("dates" if kind == "date" else "numbers" for kind in kinds)
+            raise BetahatError(f"The model was fitted on {old} in {name!r}, but the new rows hold {new}. Give {old}.")
+
+
 def learn_design(spec: Spec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
     structure = structure_of(spec)
@@ -78,7 +88,7 @@ def learn_design(spec: Spec, source: Source) -> Design:
 def design_of(structure: Structure, levels: dict[str, Levels], learned: dict[str, Recurrence]) -> Design:
     """Shared between fits that learned the same, so that a loop lays its columns out only once."""
     # The types are in the key because 1, 1.0 and True are equal, but make different names.
-    types = tuple(type(found.values[0]) for found in levels.values())
+    types = tuple(type(found.values[0]).__name__ for found in levels.values())
     return _shared_design(structure, tuple(levels.items()), tuple(learned.items()), types)
 
 
@@ -112,11 +122,12 @@ def _find(structure: Structure, learned: Mapping[str, Recurrence], nodes: list[N
 
 
 def _checked(node: Node, found: Recurrence) -> Recurrence:
-    if not found.count:
+    if not found.rows:
         raise BetahatError(f"No row is usable: each lacks a value, has no weight, or leaves {node.text} undefined.")
     if len(found.widths) < found.degree and not node.calls("center"):
         raise BetahatError(
-            f"{node.text} needs at least {found.degree + 1} distinct values among the rows used, and has {len(found.centres)}."
+            f"{node.text} needs at least {found.degree + 1} distinct values among the rows used, and has "
+            f"{len(found.centres)}."
         )
     return found
 

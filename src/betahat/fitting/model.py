@@ -40,7 +40,7 @@ class Model:
 
     @property
     def df_resid(self) -> int:
-        return self.n - self.rank
+        return int(self.counts.observations) - int(self.solution.rank)
 
     @property
     def response_units(self) -> Array:

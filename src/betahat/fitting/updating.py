@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS
 from betahat.core.solving import PROMISE
 from betahat.errors import BetahatError
 from betahat.fitting.counting import Summary
 from betahat.fitting.estimating import fold_summary, moved_moments, solved, without_unused_levels
-from betahat.fitting.learning import find_levels, vetted
+from betahat.fitting.learning import check_dates, find_levels, vetted
 from betahat.fitting.model import Model
 from betahat.formula.design import Design, best_lead
 from betahat.sources.base import Source, quietly
@@ -42,7 +41,7 @@ def _updated(model: Model, more: Source, can_refit: bool) -> Model:
     if old.levels:
         before = before._replace(moments=moved_moments(before, old, design))
 
-    after = fold_summary(design, more, model.moments.precise)
+    after = fold_summary(design, more, model.moments.precise, model.counts.rows)
     if (np.maximum(after.moments.high, -after.moments.low) > _LARGEST_SAFE).any():
         raise NeedsOldRows("the new values are far larger than the old")
     summary = before.merge(after)
@@ -54,13 +53,7 @@ def _updated(model: Model, more: Source, can_refit: bool) -> Model:
 
 def _with_new_levels(design: Design, more: Source) -> Design:
     structure = design.structure
-    for name, kind in structure.spec.kinds:
-        if (
-            name in structure.fit_request.names
-            and kind not in LABEL_KINDS
-            and (more.kind(name) == "date") != (kind == "date")
-        ):
-            raise BetahatError(f"Column {name!r} holds dates in only one of the old rows and the new.")
+    check_dates(structure, structure.fit_request.names, more)
     if not structure.factors:
         return design
     found = find_levels(structure, design.learned, more)

@@ -11,10 +11,10 @@ from betahat.core.block import Array
 
 
 class Recurrence(NamedTuple):
-    """With t = x − origin: width[j]·p[j+1] = (t − centre[j])·p[j] − width[j−1]·p[j−1], and p[0] = 1/√count."""
+    """With t = x − origin: width[j]·p[j+1] = (t − centre[j])·p[j] − width[j−1]·p[j−1], and p[0] = 1/√rows."""
 
     degree: int
-    count: float
+    rows: float
     origin: float
     centres: tuple[float, ...]
     widths: tuple[float, ...]  # fewer than `degree` if the column has too few distinct values
@@ -28,8 +28,9 @@ class Recurrence(NamedTuple):
             origin = float(np.median(values[:: 1 + len(values) // 64]))
             values = values - origin
         size = float(np.abs(values).max()) or 1.0
-        values, count = values / size, float(counts.sum())
-        basis, centres, widths = [np.sqrt(counts / count)], [], []
+        values, rows = values / size, float(counts.sum())
+        basis, centres = [np.sqrt(counts / rows)], []
+        widths: list[float] = []
         while True:
             following = values * basis[-1]
             centres.append(size * float((following * basis[-1]).sum()))
@@ -43,29 +44,29 @@ class Recurrence(NamedTuple):
                 break
             widths.append(size * width)
             basis.append(following / width)
-        return Recurrence(degree, count, origin, tuple(centres), tuple(widths))
+        return Recurrence(degree, rows, origin, tuple(centres), tuple(widths))
 
     def merge(self, other: Recurrence) -> Recurrence:
         """Each side's Gauss rule has all the moments that matter, so a few weighted points stand in for its rows."""
-        if not (self.count and other.count):
-            return self if self.count else other
+        if not (self.rows and other.rows):
+            return self if self.rows else other
         nodes, counts = [], []
         for side in (self, other):
             values, vectors = np.linalg.eigh(np.diag(side.centres) + np.diag(side.widths, -1))
             nodes.append(values + (side.origin - self.origin))
-            counts.append(side.count * vectors[0] ** 2)
+            counts.append(side.rows * vectors[0] ** 2)
         return Recurrence.of(np.concatenate(nodes), np.concatenate(counts), self.degree, self.origin)
 
     def centred(self, values: Array) -> Array:
         return (values - self.origin) - self.centres[0]
 
     def standard_deviation(self) -> float:
-        return self.widths[0] * math.sqrt(self.count / (self.count - 1))
+        return self.widths[0] * math.sqrt(self.rows / (self.rows - 1))
 
     def columns(self, values: Array) -> list[Array]:
         """Degrees 1 to `degree`, each of length 1 over the rows used, as R's `poly` gives them."""
         values = values - self.origin
-        found = [np.full(len(values), 1 / math.sqrt(self.count))]
+        found = [np.full(len(values), 1 / math.sqrt(self.rows))]
         for j, width in enumerate(self.widths):
             following = (values - self.centres[j]) * found[j]
             found.append((following - self.widths[j - 1] * found[j - 1] if j else following) / width)

@@ -152,5 +152,8 @@ def _fault(structure: Structure, evaluator: Evaluator) -> str:
                 return f"{node.value!r} is infinite. Correct the value, or make it missing to leave the row out."
             given = " and ".join(f"{name} is {evaluator.numbers(name)[0]:g}" for name in names)
             hint = " For a column with zeros, log1p() is defined." if node.calls("log", "log2", "log10") else ""
-            return f"{node.text} is undefined or infinite, because {given}. Correct or remove the row, or change the formula.{hint}"
+            return (
+                f"{node.text} is undefined or infinite, because {given}. "
+                f"Correct or remove the row, or change the formula.{hint}"
+            )
     return "a product of the columns is too large for float64. Rescale them."

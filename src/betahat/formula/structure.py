@@ -54,6 +54,7 @@ class Structure:
         self.learned = list(
             dict.fromkeys(n for expression in self.expressions for n in expression.walk() if is_learned(n))
         )
+        self.has_dates = "date" in self.kinds.values()
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,7 +113,8 @@ class Structure:
     @cached_property
     def full_coding(self) -> list[frozenset[Node]]:
         """Per term, the factors that get a column for every level, by R's rule; the others drop their baseline."""
-        found, earlier, factors = [], [], set(self.factors)
+        earlier: list[frozenset[Node]] = []
+        found, factors = [], set(self.factors)
         needs_constant = not self.intercept
         for term in self.terms:
             whole, full = frozenset(term), set()

@@ -76,7 +76,8 @@ class _Expander:
             if node.value not in (0, 1):
                 self.fail(
                     node,
-                    f"A number other than 0 or 1 is no term. Put arithmetic in I(), or a column called {node.text} in `backticks`.",
+                    f"A number other than 0 or 1 is no term. Put arithmetic in I(), or a column called {node.text} in "
+                    "`backticks`.",
                 )
             self.intercept = bool(node.value) == adding
             return {frozenset(): None} if node.value else {}
@@ -98,10 +99,10 @@ class _Expander:
     def chain(self, node: Node, adding: bool) -> _Terms:
         if node.value[0] in COMPARISONS:
             self.fail(node, f"A comparison goes inside I(), as in I({node.text}).")
+        if node.value[0] in "*/:" and any(part.kind == "number" for part in node.parts):
+            self.fail(node, f"Arithmetic goes inside I(), as in I({node.text.replace(':', '*')}).")
         found = self.terms(node.parts[0], adding)
         for sign, part in zip(node.value, node.parts[1:], strict=True):
-            if sign in "*/:" and "number" in (part.kind, node.parts[0].kind):
-                self.fail(node, f"Arithmetic goes inside I(), as in I({node.text.replace(':', '*')}).")
             other = self.terms(part, adding != (sign == "-"))
             if sign == "+":
                 found |= other
@@ -152,7 +153,8 @@ class _Expander:
         if size > most:
             text = node.text if len(node.text) < 80 else f"{node.text[:77]}..."
             raise FormulaError(
-                f"{text} expands past the limits of {MOST_COLUMNS:,} terms and {MOST_DEGREE} variables in a term. Cross fewer."
+                f"{text} expands past the limits of {MOST_COLUMNS:,} terms and {MOST_DEGREE} variables in a term. "
+                "Cross fewer."
             )
 
 

@@ -16,6 +16,7 @@ from betahat.errors import BetahatError, suggestion
 from betahat.fitting.model import Model
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2")
+_BY_LOWER_CASE = {kind.lower(): kind for kind in KINDS}
 _UNSEEN_SHARE = 1e-12
 
 
@@ -30,12 +31,13 @@ def choose(cov: str | None, clusters: Sequence[str], lags: int | None, has_frequ
     """Check the options together, and fill in the defaults that depend on each other."""
     if cov is None:
         cov = "CR2" if len(clusters) == 1 else "CR1" if clusters else "classical" if lags is None else "HAC"
-    kind = next((kind for kind in KINDS if kind.lower() == str(cov).lower()), None)
+    kind = _BY_LOWER_CASE.get(str(cov).lower())
     if kind is None:
         raise BetahatError(f"cov={cov!r} is unknown. {suggestion(str(cov), KINDS)}")
     if kind.startswith("CR") != bool(clusters):
         raise BetahatError(
-            f"cov={kind!r} {'ignores clusters. Use CR1 or CR2, or leave out cluster=' if clusters else 'needs cluster='}."
+            f"cov={kind!r} "
+            f"{'ignores clusters. Use CR1 or CR2, or leave out cluster=' if clusters else 'needs cluster='}."
         )
     if len(clusters) > (1 if kind == "CR2" else 2):
         raise BetahatError("Clustering is by one column, or by two with CR1.")
@@ -53,7 +55,7 @@ class SmallSample(Protocol):
         """Of the estimated covariance of these contrasts (restrictions × rank), taken as a Wishart matrix."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Covariance:
     """For one response, in units of its sigma squared."""
 
@@ -77,10 +79,8 @@ class Covariance:
 
 
 def classical(model: Model) -> Covariance:
-    unit_se = model.solution.unit_se[model.design.order]
-    return Covariance(
-        "classical", "classical", unit_se, np.full(len(unit_se), float(model.df_resid)), float(model.df_resid)
-    )
+    unit_se, df = model.solution.unit_se[model.design.order], float(model.df_resid)
+    return Covariance("classical", "classical", unit_se, np.array([df] * len(unit_se)), df)
 
 
 def is_unseen(contrasts: Array, unseen: Array | None) -> Array:

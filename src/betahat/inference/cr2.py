@@ -36,7 +36,8 @@ class ClusterMoments(NamedTuple):
 def _check_size(clusters: int, width: int) -> None:
     if clusters * width**2 > MOST_ENTRIES:
         raise BetahatError(
-            f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the limit of "
+            f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the "
+            "limit of "
             f"{MOST_ENTRIES:,} numbers. Use cov='CR1', which is as good when there are many clusters of like size."
         )
 
@@ -105,7 +106,7 @@ class Adjusted:
             one, two = (
                 (a[:, :, s].T @ b).reshape(size, size, count) for a, b in ((reach, flat_paired), (paired, flat_reach))
             )
-            variance += (one * (two + two.swapaxes(0, 1))).sum()
+            variance += (one * (two + one.swapaxes(0, 1))).sum()
         return count * (count + 1) / float(variance)
 
     def each_df(self, contrasts: Array) -> Array:

@@ -4,14 +4,20 @@ from typing import Any
 
 import numpy as np
 
+from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError
+
+_MANY = 8000
 
 
 def t_p_value(t: Any, df: Any) -> Any:
     """Two-sided."""
     from scipy.special import stdtr
 
-    return 2 * stdtr(df, -np.abs(t))
+    if np.ndim(t) != 1 or len(t) < _MANY:
+        return 2 * stdtr(df, -np.abs(t))
+    shares = zip(*(np.array_split(values, thread_count()) for values in (df, -np.abs(t))), strict=True)
+    return 2 * np.concatenate(list(ordered_map(lambda share: stdtr(*share), shares)))
 
 
 def t_critical(level: float, df: Any) -> Any:
@@ -19,9 +25,10 @@ def t_critical(level: float, df: Any) -> Any:
     from scipy.special import stdtrit
 
     check_level(level)
-    if np.ndim(df) and df.size > 1 and (df == df.flat[0]).all():
-        return np.full(df.shape, -stdtrit(df.flat[0], (1 - level) / 2))
-    return -stdtrit(df, (1 - level) / 2)
+    if np.size(df) < 32:
+        return -stdtrit(df, (1 - level) / 2)
+    distinct, places = np.unique(df, return_inverse=True)
+    return -stdtrit(distinct, (1 - level) / 2)[places]
 
 
 def f_p_value(f: Any, df: Any, df_resid: Any) -> Any:

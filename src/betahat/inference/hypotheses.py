@@ -99,7 +99,8 @@ def _restrictions(model: Model, text: str) -> list[Array]:
             sides = [parse_expression(side) for side in re.split("==?", restriction)]
         except FormulaError:
             raise BetahatError(
-                f"{text!r} is no linear hypothesis such as 'a = b' or '2*a + b = 1'. The coefficients are {listing(names, 12)}."
+                f"{text!r} is no linear hypothesis such as 'a = b' or '2*a + b = 1'. "
+                f"The coefficients are {listing(names, 12)}."
             ) from None
         if (
             sides[0].kind == "name"

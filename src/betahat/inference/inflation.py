@@ -16,7 +16,7 @@ def vif_columns(model: Model) -> dict[str, Any]:
     """
     design = model.design
     terms = np.array([coefficient.term for coefficient in design.coefficients])
-    coordinates, tangled = column_coordinates(model), model.null_vectors.any(axis=1)
+    coordinates, tangled = column_coordinates(model), np.count_nonzero(model.null_vectors, axis=1)
     logs, dfs = [], []
     for number in range(len(design.structure.terms)):
         own = terms == number
@@ -49,4 +49,4 @@ def column_coordinates(model: Model, centred: bool | None = None) -> Array:
 
 
 def _log_volume(vectors: Array) -> float:
-    return float(np.log(np.abs(np.linalg.qr(vectors, mode="r").diagonal())).sum())
+    return float(np.log(np.abs(np.diagonal(np.linalg.qr(vectors, mode="r")))).sum())

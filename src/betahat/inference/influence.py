@@ -60,7 +60,8 @@ def dfbetas_columns(rows: Rows) -> dict[str, Array]:
     model = rows.model
     if model.counts.rows * len(model.coef) > _MOST_DFBETAS:
         raise BetahatError(
-            f"DFBETAS would be {model.counts.rows:,} rows by {len(model.coef):,} columns. See dffits in augment() instead."
+            f"DFBETAS would be {model.counts.rows:,} rows by {len(model.coef):,} columns. "
+            "See dffits in augment() instead."
         )
     scaled = model.contrasts / model.solution.unit_se[model.design.order][:, None]
     parts = rows.map(partial(_dfbetas, scaled if model.has_noise else scaled * np.nan, model.df_resid))

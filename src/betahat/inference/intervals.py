@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -31,7 +32,8 @@ class VaryingSpread(Protocol):
         """How far the noise of a row of weight 1 reaches to either side, in the user's units."""
 
 
-class Intervals(NamedTuple):
+@dataclass(frozen=True)
+class Intervals:
     """A picklable function from a chunk of new rows to the columns of `predict_interval`."""
 
     model: Model

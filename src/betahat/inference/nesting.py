@@ -64,7 +64,7 @@ def _by_name(small: Model, large: Model) -> Array | None:
 
 
 def _by_projection(small: Model, large: Rows) -> Array | None:
-    """The same from a pass, for `x` within `poly(x, 2)` or `I(a + b)` within `a + b`: nested directions keep their length."""
+    """The same from a pass, as for `x` within `poly(x, 2)`: directions that are nested keep their length."""
     if not set(small.design.structure.predictors) <= set(large.model.design.structure.fit_request.names):
         return None
     inside = large.fold(partial(_overlap, small), chunk_cells=2**22 // small.rank).values

@@ -40,7 +40,8 @@ def _finished(
     notes = [f"The standard error of {listing(names[hidden])} is withheld: it {why}."] if hidden.any() else []
     if negative.any():
         notes.append(
-            f"The standard error of {listing(names[negative])} is withheld: its two-way variance is negative. Cluster one way."
+            f"The standard error of {listing(names[negative])} is withheld: its two-way variance is negative. "
+            "Cluster one way."
         )
     unit_se = np.where(hidden | negative | model.aliased, np.nan, np.sqrt(variance.clip(0)))
     return Covariance(
@@ -112,11 +113,10 @@ def _cr1(rows: Rows) -> Covariance:
     confined = [
         _level_directions(model, text, found[text, (name,)].confined()) for text, _ in factors for name in names
     ]
-    unseen = sum(directions @ directions.T for directions in confined if directions.size)
+    directions = np.hstack([np.empty((model.rank, 0)), *confined])
+    unseen = directions @ directions.T if directions.size else None
     label = "CR1, clustered by " + " and ".join(f"{name} ({counts[name,]:,} clusters)" for name in names)
-    return _finished(
-        model, "CR1", label, middle, min(counts.values()) - 1, unseen if np.ndim(unseen) else None, _CONFINED
-    )  # type: ignore[arg-type]
+    return _finished(model, "CR1", label, middle, min(counts.values()) - 1, unseen, _CONFINED)
 
 
 def _level_directions(model: Model, text: str, levels: Array) -> Array:

@@ -1,15 +1,74 @@
-"""Predictions in words."""
+"""Predictions beside the values that they came from, as tables and in words."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from betahat.columns import Chunk, Labels, labels_of_days, level_text
 from betahat.fitting.model import Model
+from betahat.fitting.predicting import NewRows
 from betahat.inference.intervals import original_scale
 from betahat.present.document import Heading, Paragraph, Part
 from betahat.present.numbers import digits_for, interval, number, percent
+from betahat.present.ranges import shown_spread
+from betahat.sources.base import Source
+from betahat.sources.tables import records
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
+
+Columns = dict[str, Any]
+
+
+def _spread(fit: Fit, kind: str, asked: str | None) -> str:
+    return asked or (shown_spread(fit) if kind == "prediction" else "constant")
+
+
+def predictions(
+    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str] = ()
+) -> tuple[list[Columns], list[Part]]:
+    """A few predictions, as records and in words."""
+    rows = [row for columns in prediction_chunks(fit, source, level, kind, spread, keep) for row in records(columns)]
+    return rows, prediction_parts(fit.model, rows, level, kind, _spread(fit, kind, spread))
+
+
+def prediction_chunks(
+    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str]
+) -> Iterator[Columns]:
+    """Any number of predictions, a chunk at a time. `keep` names more columns to copy."""
+    results: Callable[[Chunk], Columns] = partial(_each_response, fit.model)
+    request = fit.model.design.structure.predict_request
+    if fit.model.design.layout.responses == 1:
+        source, intervals = fit.intervals(source, level, kind, _spread(fit, kind, spread))
+        results, request = intervals, intervals.request()
+    kept = tuple(name for name in keep if name not in request.names)
+    request = request._replace(names=kept + request.names, as_labels=request.as_labels | set(kept))
+    dates = {name for name in request.names if source.kind(name) == "date"}
+    return source.map(partial(_with_inputs, request.names, dates, results), request)
+
+
+def _each_response(model: Model, chunk: Chunk) -> Columns:
+    return dict(zip(model.design.structure.spec.responses, NewRows(model, chunk).predictions, strict=True))
+
+
+def _with_inputs(names: Sequence[str], dates: set[str], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
+    """Each column has one type in every chunk."""
+    found, columns = results(chunk), {}
+    for name in names:
+        column = chunk.columns[name]
+        if name in dates and not isinstance(column, Labels):
+            column = labels_of_days(column)
+        if isinstance(column, Labels):
+            values = np.array([*map(level_text, column.labels.tolist()), None], object)[column.codes]
+        else:
+            values = column.astype(np.float64)
+        columns[name + "_input" * (name in found)] = values
+    return columns | found
 
 
 def prediction_parts(

@@ -83,7 +83,8 @@ def quality_lines(fit: Estimates) -> list[str]:
         adjusted = "" if math.isnan(fit.adj_r2) else f" (adjusted {share(fit.adj_r2)})"
         explained = "over 99.9%" if 0.999 < fit.r2 < 1 else percent(fit.r2)
         lines = [
-            f"{name} {share(fit.r2)}{adjusted}: the model explains {explained} of the variation in {response}{less_offset}{about}."
+            f"{name} {share(fit.r2)}{adjusted}: the model explains {explained} of the variation in "
+            f"{response}{less_offset}{about}."
         ]
     if model.df_resid:
         weighted = model.design.structure.spec.weights is not None
@@ -94,7 +95,8 @@ def quality_lines(fit: Estimates) -> list[str]:
     test = fit.model_tests[0]
     if not math.isnan(test.f):
         lines.append(
-            f"All predictors together: F({test.df:,}, {number(test.df_resid, 3)}) = {number(test.f)}, {p_phrase(test.p)}."
+            f"All predictors together: F({test.df:,}, {number(test.df_resid, 3)}) = {number(test.f)}, "
+            f"{p_phrase(test.p)}."
         )
     return lines
 
@@ -135,7 +137,8 @@ def notes(fit: Estimates) -> list[str]:
     if model.error > PROMISE:
         digits = max(0, math.floor(-math.log10(model.error)))
         found.append(
-            f"The design is so near singular that only about {counted(digits, 'digit')} of the results can be promised. "
+            f"The design is so near singular that only about {counted(digits, 'digit')} of the results can be "
+            "promised. "
             "Centre the predictors, use poly() for powers, or drop one of the near copies."
         )
     return found + list(dict.fromkeys(note for covariance in fit.covariances for note in covariance.notes))

@@ -33,7 +33,10 @@ def test_parts(tests: Sequence[Test], level: float) -> list[Part]:
     for test in tests:
         found = f"F({test.df}, {number(test.df_resid, 3)}) = {number(test.f)}, {p_phrase(test.p)}"
         if not math.isnan(test.se):
-            found += f"; the difference is {number(test.estimate)}, {percent(level, 6)} interval {interval(test.low, test.high)}"
+            found += (
+                f"; the difference is {number(test.estimate)}, {percent(level, 6)} interval "
+                f"{interval(test.low, test.high)}"
+            )
         parts.append(
             Paragraph(
                 f"{test.hypothesis}: {'the residuals cannot support this test' if math.isnan(test.f) else found}."
@@ -43,7 +46,10 @@ def test_parts(tests: Sequence[Test], level: float) -> list[Part]:
 
 
 def press_parts(press: float, n: int) -> list[Part]:
-    found = f"PRESS {number(press, 5)}: predicting each row from the others typically misses by {number(math.sqrt(press / n))}."
+    found = (
+        f"PRESS {number(press, 5)}: predicting each row from the others typically misses by "
+        f"{number(math.sqrt(press / n))}."
+    )
     return [
         Heading("Leave-one-out error"),
         Paragraph(found if press < math.inf else "Infinite: a row has leverage 1, so the others cannot predict it."),

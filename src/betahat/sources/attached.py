@@ -42,7 +42,8 @@ class Attached(Source):
             if not fits:
                 more = "" if isinstance(self.source, InMemory) or rows < length else "at least "
                 raise BetahatError(
-                    f"The inputs differ in length: {names[0]} has {length:,} values but the data has {more}{rows:,} rows."
+                    f"The inputs differ in length: {names[0]} has {length:,} values but the data has {more}{rows:,} "
+                    "rows."
                 )
 
         def joined(chunk: Chunk) -> tuple[int, Result]:

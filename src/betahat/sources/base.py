@@ -67,10 +67,10 @@ class Source(ABC):
         return frozenset(self.names)
 
 
+@np.errstate(all="ignore")
 def quietly(function: Callable[..., Result], *arguments: Any) -> Result:
     """Call without NumPy's warnings: NaN and overflow are how missing and extreme values come to light."""
-    with np.errstate(all="ignore"):
-        return function(*arguments)
+    return function(*arguments)
 
 
 def merge_all(states: Iterable[State]) -> State:

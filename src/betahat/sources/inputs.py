@@ -75,7 +75,7 @@ def _ways(source: Source, cluster: Any) -> list[Any]:
 def open_arrays(
     x: Any, y: Any, predictors: Sequence[str] = (), responses: Sequence[str] = ()
 ) -> tuple[Source, tuple[str, ...], bool]:
-    """The source, its responses' names, and whether `y` is 2-D. Names are made up unless `x` has them or they are given."""
+    """The source, its responses' names, and whether `y` is 2-D. Names that nothing gives are made up."""
     if y is None or isinstance(y, str):
         raise BetahatError("ols takes a formula and data, as in ols('y ~ x', data), or two arrays, as in ols(X, y).")
     plain = type(x) is np.ndarray and type(y) is np.ndarray
@@ -111,7 +111,7 @@ def response_names(y: Any, count: int | None, taken: Sequence[str]) -> tuple[str
     names = own if usable else made_up
     while not set(names).isdisjoint(taken):
         names = tuple(f"{name}_" for name in names)
-    return names  # type: ignore[return-value]
+    return names
 
 
 def open_more(
@@ -176,4 +176,4 @@ def _labels_columns(series: Any, names: Sequence[str]) -> bool:
 
 
 def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0
+    return isinstance(value, str) or not getattr(value, "ndim", hasattr(value, "__len__"))

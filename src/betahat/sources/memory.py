@@ -13,9 +13,9 @@ import numpy as np
 
 from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of_days, labels_of_numbers, take
 from betahat.core.block import Array
-from betahat.core.threads import thread_count
+from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError, DataChangedError
-from betahat.sources.base import Result, Source, quietly
+from betahat.sources.base import Result, Source, State, quietly
 from betahat.sources.python_columns import column_of
 
 BULK_CELLS = 1_000_000
@@ -58,7 +58,11 @@ class InMemory(Source):
         bounds, chunk = self._plan(request)
         if len(bounds) == 1:
             return iter([quietly(function, chunk(bounds[0]))])
-        return super().map(function, request)
+        return ordered_map(lambda rows: quietly(function, chunk(rows)), bounds)
+
+    def fold(self, function: Callable[[Chunk], State], request: Request) -> State:
+        bounds, chunk = self._plan(request)
+        return quietly(function, chunk(bounds[0])) if len(bounds) == 1 else super().fold(function, request)
 
 
 class Frame(InMemory):

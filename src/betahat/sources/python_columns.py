@@ -87,7 +87,9 @@ def _of_objects(name: str, values: list[Any]) -> tuple[Kind, Column]:
     try:
         places = {value: place for place, value in enumerate(dict.fromkeys(values))}
     except TypeError:
-        raise BetahatError(f"Column {name!r} holds lists or other containers, but should be one value per row.") from None
+        raise BetahatError(
+            f"Column {name!r} holds lists or other containers, but should be one value per row."
+        ) from None
     return _of_distinct(name, np.fromiter(map(places.__getitem__, values), np.int32, len(values)), list(places))
 
 

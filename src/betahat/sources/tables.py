@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 Table = Any  # a pandas or Polars DataFrame
 
 
@@ -18,6 +20,12 @@ def make_table(columns: Mapping[str, Any], as_pandas: bool, index: Any = None) -
     def series(name: str, values: Any) -> Any:
         if isinstance(values, tuple):
             return series(name, values[1]).gather(values[0])
-        return pl.Series(name, values.tolist() if getattr(values, "dtype", None) == "O" else values)
+        is_text = isinstance(values, np.ndarray) and values.dtype == object
+        return pl.Series(name, values.tolist(), pl.String) if is_text else pl.Series(name, values)
 
     return pl.DataFrame([series(name, values) for name, values in columns.items()])
+
+
+def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]

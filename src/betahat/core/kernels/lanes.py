@@ -123,7 +123,9 @@ def _transposer(element: Any, size: int) -> Any:
             return _load(builder, address, ir.VectorType(element, 2))
 
         for half in (0, 2):
-            even, odd = (_shuffle(builder, half_row(row, half), half_row(row + 2, half), [0, 1, 2, 3]) for row in (0, 1))
+            even, odd = (
+                _shuffle(builder, half_row(row, half), half_row(row + 2, half), [0, 1, 2, 3]) for row in (0, 1)
+            )
             if element != _DOUBLE:
                 even, odd = (builder.fpext(vector, ir.VectorType(_DOUBLE, 4)) for vector in (even, odd))
             for side in (0, 1):
@@ -150,7 +152,6 @@ transpose_float32 = _transposer(ir.FloatType(), 4)
 splat = _instruction(_LANES(_FLOAT), _splat)
 total, least, most = (_across_lanes(combine) for combine in (ir.IRBuilder.fadd, _smaller, _larger))
 sqrt = _instruction(_LANES(_LANES), lambda b, x: _call(b, f"llvm.sqrt.v{WIDTH}f64", _VECTOR, x))
-floor = _instruction(_LANES(_LANES), lambda b, x: _call(b, f"llvm.floor.v{WIDTH}f64", _VECTOR, x))
 smaller = _instruction(_LANES(_LANES, _LANES), _smaller)
 larger = _instruction(_LANES(_LANES, _LANES), _larger)
 where_positive = _instruction(
@@ -177,14 +178,14 @@ for _function, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operat
     _lower_operator(_function, _name, _LANES, _LANES)
 _lower_operator(operator.neg, "fneg", _LANES)
 
-for _function in (
+for _arithmetic in (
     errorfree.two_sum,
     errorfree.renormalise,
     errorfree.add,
     errorfree.multiply,
     errorfree.square_root,
 ):
-    register_jitable(error_model="numpy")(_function)
+    register_jitable(error_model="numpy")(_arithmetic)
 
 
 @overload(errorfree.two_product, strict=False)

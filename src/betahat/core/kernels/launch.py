@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.block import Array, Block, position_keys
+from betahat.core.block import KEYS, Array, Block
 from betahat.core.kernels import combinations, products, staging
 from betahat.core.kernels.lanes import BYTES
 from betahat.core.kernels.staging import Stage
@@ -13,7 +13,8 @@ from betahat.core.kernels.staging import Stage
 _TYPES = {np.dtype(name): kind for kind, name in enumerate(("float64", "float32", "int64", "int32"))}
 _BLOCK_ROWS = 256
 _PRECISE_BLOCK_ROWS = 64  # the low parts' error grows as the square of this
-_KEY_STEPS = position_keys(0, _BLOCK_ROWS) + 0.5
+_WIDE = 64  # past this, the sums outgrow the cache, and short blocks would spend their time fetching them
+_KEY_SUMS = np.append(0.0, KEYS.cumsum())
 
 
 def _address(array: Array) -> int:
@@ -54,7 +55,7 @@ def _describe(panels: list[Array], block_rows: int, keep: list[Any]) -> Array:
 
 def _stage(block: Block, precise: bool, order: Array | None, keep: list[Any]) -> Stage:
     count = block.layout.inputs
-    rows = _PRECISE_BLOCK_ROWS if precise else _BLOCK_ROWS
+    rows = _PRECISE_BLOCK_ROWS if precise and count <= _WIDE else _BLOCK_ROWS
     columns = _describe(block.panels + list(block.low_parts.values()), rows, keep)
     pitch = 8 * rows + 64  # the extra line keeps columns from sharing cache sets
     width = count + products.FAST_TILE
@@ -67,7 +68,7 @@ def _stage(block: Block, precise: bool, order: Array | None, keep: list[Any]) ->
         weights = _address(keep[-1])
     return Stage(
         columns=columns,
-        count=count,
+        inputs=count,
         weights=weights,
         order=0 if order is None else _address(order),
         first_position=block.start,
@@ -78,7 +79,8 @@ def _stage(block: Block, precise: bool, order: Array | None, keep: list[Any]) ->
         values=values,
         low_parts=values + width * pitch,
         keys=tallies + 2 * width * staging.TALLY,
-        key_steps=_address(_KEY_STEPS),
+        all_keys=_address(KEYS),
+        key_sums=_address(_KEY_SUMS),
         tallies=tallies,
         pending=tallies + width * staging.TALLY,
     )
@@ -92,9 +94,8 @@ def _corners(regressors: int, columns: int, precise: bool) -> Array:
     left, right = np.meshgrid(starts[starts < regressors], starts, indexing="ij")
     upper = left <= right
     squares = starts[starts >= regressors]
-    left, right = np.append(left[upper], squares), np.append(right[upper], squares)
-    order = np.lexsort((left, right, (left - starts[0]) // (size * 3)))
-    return np.column_stack((left, right))[order].astype(np.int64)
+    tiles = np.column_stack([np.append(side[upper], squares) for side in (left, right)]).astype(np.int64)
+    return tiles[np.lexsort((*tiles.T, (tiles[:, 0] - starts[0]) // (size * 5)))]
 
 
 def sum_products(
@@ -127,17 +128,19 @@ def sum_products(
     return totals, table, stage.left_out
 
 
-def combine_columns(block: Block, shift: Array, weights: Array, out: Array) -> tuple[Array, Array]:
+def combine_columns(block: Block, shift: Array, weights: Array, out: Array, probed: bool) -> tuple[Array, Array]:
     """Fill `out` (outputs × rows). Return the probe and the rows left out."""
     keep: list[Any] = []
     stage = _stage(block, False, None, keep)
-    probe = np.zeros(len(shift))
-    combinations.combine_columns(stage, np.array(shift), np.array(weights, order="C"), _address(out), out.strides[0], probe)
+    probe = np.zeros(len(shift) * probed)
+    combinations.combine_columns(
+        stage, np.array(shift), np.array(weights, order="C"), _address(out), out.strides[0], probe
+    )
     return probe, stage.left_out
 
 
 def rows_by_code(codes: Array, starts: Array) -> Array:
     """Row numbers in stable order of their codes, given where each code's run starts."""
     order = np.empty(len(codes), np.int64)
-    products.sort_rows(np.require(codes, np.int32, "CW"), starts.astype(np.int64), order)
+    products.sort_rows(np.require(codes, np.int32, ["C", "W"]), starts.astype(np.int64), order)
     return order

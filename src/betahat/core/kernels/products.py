@@ -7,7 +7,7 @@ import numpy as np
 from betahat.core.errorfree import add, multiply, renormalise, square_root, two_sum
 from betahat.core.kernels import lanes, staging
 from betahat.core.kernels.lanes import BYTES, fma, kernel, load, read, splat, step, store, write
-from betahat.core.kernels.staging import AHEAD, NOW, STRIDE, TALLY, Stage
+from betahat.core.kernels.staging import NOW, TALLY, Stage
 
 FAST_TILE, PRECISE_TILE = 3, 2
 TILE_BYTES = 9 * BYTES  # nine sums, or four sums in two parts
@@ -49,17 +49,22 @@ def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
     for tile in range(len(tiling.corners)):
         left = stage.values + tiling.corners[tile, 0] * pitch
         right = stage.values + tiling.corners[tile, 1] * pitch
-        # Each tile fetches two inputs' share of the next block, so that memory and arithmetic overlap.
         ahead0 = ahead1 = left
-        if 2 * tile < stage.count:
-            first, second = 2 * tile, min(2 * tile + 1, stage.count - 1)
-            ahead0 = stage.columns[first, AHEAD] + (start + padded) * stage.columns[first, STRIDE]
-            ahead1 = stage.columns[second, AHEAD] + (start + padded) * stage.columns[second, STRIDE]
+        if 2 * tile < stage.inputs:
+            ahead0 = staging.upcoming(stage, 2 * tile, start + padded) + 4 * padded
+            ahead1 = staging.upcoming(stage, min(2 * tile + 1, stage.inputs - 1), start + padded) + 4 * padded
         s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
-        for line in range(0, 8 * padded, 64):
-            lanes.prefetch(ahead0 + line)
-            lanes.prefetch(ahead1 + line)
-            for part in range(64 // BYTES):
+        for line in range(0, 8 * padded, 128):
+            lanes.prefetch(ahead0 + (line >> 1))
+            lanes.prefetch(ahead1 + (line >> 1))
+            if left == right:  # the diagonal needs six of the nine
+                for part in range(128 // BYTES):
+                    at = line + part * BYTES
+                    b0, b1, b2 = load(right + at), load(right + pitch + at), load(right + 2 * pitch + at)
+                    s00, s01, s02 = fma(b0, b0, s00), fma(b0, b1, s01), fma(b0, b2, s02)
+                    s11, s12, s22 = fma(b1, b1, s11), fma(b1, b2, s12), fma(b2, b2, s22)
+                continue
+            for part in range(128 // BYTES):
                 at = line + part * BYTES
                 b0, b1, b2 = load(right + at), load(right + pitch + at), load(right + 2 * pitch + at)
                 a = load(left + at)
@@ -75,16 +80,19 @@ def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
 
 
 @step
-def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: int, shift: Any) -> None:
-    """Rewrite the buffer in double-double, and leave twice each column's norm, lane by lane, in `pending`."""
-    zero = splat(0.0)
+def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: int, shift: Any) -> bool:
+    """Rewrite the buffer in double-double, and leave twice each column's norm, lane by lane, in `pending`.
+
+    Return whether any low part is not zero.
+    """
+    zero = largest_low = splat(0.0)
     for i in range(padded if stage.weights else 0):
         root, root_low = 0.0, 0.0
         if i < rows and read(stage.values + 8 * i) > 0:
             root, root_low = square_root(read(stage.weights + 8 * staging.row_number(stage, start + i)), 0.0)
         write(stage.values + 8 * i, root)
         write(stage.low_parts + 8 * i, root_low)
-    for column in range(stage.count + 1):
+    for column in range(stage.inputs + 1):
         squares, offset = zero, column * stage.pitch
         source, low_part = stage.columns[column - 1, NOW], tiling.low_part_of[column - 1]
         for at in range(0, 8 * padded, BYTES):
@@ -97,44 +105,64 @@ def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: 
                     x, x_low = multiply(x, x_low, roots, load(stage.low_parts + at))
                 x = lanes.where_positive(roots, x, zero)
                 store(stage.values + offset + at, x)
-                store(stage.low_parts + offset + at, lanes.where_positive(roots, x_low, zero))
+                x_low = lanes.where_positive(roots, x_low, zero)
+                store(stage.low_parts + offset + at, x_low)
+                largest_low = lanes.larger(lanes.larger(x_low, -x_low), largest_low)
             squares = fma(x, x, squares)
         store(stage.pending + column * TALLY, splat(2.0) * lanes.sqrt(squares))
+    return stage.weights != 0 or lanes.most(largest_low) > 0
 
 
 @step
-def _add_product(high: Any, low: Any, a: Any, a_low: Any, b: Any, b_low: Any) -> tuple[Any, Any]:
+def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """`high` is far larger than any product, so its change is exact and a second FMA recovers what it dropped."""
     grown = fma(a, b, high)
-    return grown, low + fma(a_low, b, fma(a, b_low, fma(a, b, high - grown)))
+    return grown, low + fma(a, b, high - grown)
 
 
 @step
-def _precise_tiles(stage: Stage, tiling: Tiling, padded: int) -> None:
-    pitch, low = stage.pitch, stage.low_parts - stage.values
+def _starts(stage: Stage, i: int, j: int) -> tuple[Any, Any, Any, Any]:
+    """By Cauchy-Schwarz, a sum that starts from the product of the doubled norms stays within a quarter of it."""
+    n0, n1 = load(stage.pending + i * TALLY), load(stage.pending + (i + 1) * TALLY)
+    m0, m1 = load(stage.pending + j * TALLY), load(stage.pending + (j + 1) * TALLY)
+    return n0 * m0, n0 * m1, n1 * m0, n1 * m1
+
+
+@step
+def _add_lanes(at: int, high: Any, low: Any) -> None:
+    high, low = add(load(at), load(at + BYTES), high, low)
+    store(at, high)
+    store(at + BYTES, low)
+
+
+@step
+def _precise_tiles(stage: Stage, tiling: Tiling, padded: int, has_lows: bool) -> None:
+    pitch, low, zero = stage.pitch, stage.low_parts - stage.values, splat(0.0)
     for tile in range(len(tiling.corners)):
         i, j = tiling.corners[tile, 0], tiling.corners[tile, 1]
         left, right = stage.values + i * pitch, stage.values + j * pitch
-        # By Cauchy-Schwarz, a sum that starts from the product of the doubled norms stays within a quarter of it.
-        n0, n1 = load(stage.pending + i * TALLY), load(stage.pending + (i + 1) * TALLY)
-        m0, m1 = load(stage.pending + j * TALLY), load(stage.pending + (j + 1) * TALLY)
-        h00, h01, h10, h11 = n0 * m0, n0 * m1, n1 * m0, n1 * m1
-        l00 = l01 = l10 = l11 = splat(0.0)
-        for at in range(0, 8 * padded, BYTES):
+        l00 = l01 = l10 = l11 = k00 = k01 = k10 = k11 = zero
+        for at in range(0, 8 * padded if has_lows else 0, BYTES):
             b0, b0_low = load(right + at), load(right + low + at)
             b1, b1_low = load(right + pitch + at), load(right + pitch + low + at)
             a, a_low = load(left + at), load(left + low + at)
-            h00, l00 = _add_product(h00, l00, a, a_low, b0, b0_low)
-            h01, l01 = _add_product(h01, l01, a, a_low, b1, b1_low)
+            l00, l01, k00, k01 = fma(a, b0_low, l00), fma(a, b1_low, l01), fma(a_low, b0, k00), fma(a_low, b1, k01)
             a, a_low = load(left + pitch + at), load(left + pitch + low + at)
-            h10, l10 = _add_product(h10, l10, a, a_low, b0, b0_low)
-            h11, l11 = _add_product(h11, l11, a, a_low, b1, b1_low)
+            l10, l11, k10, k11 = fma(a, b0_low, l10), fma(a, b1_low, l11), fma(a_low, b0, k10), fma(a_low, b1, k11)
+        l00, l01, l10, l11 = l00 + k00, l01 + k01, l10 + k10, l11 + k11
+        h00, h01, h10, h11 = _starts(stage, i, j)
+        for at in range(0, 8 * padded, BYTES):
+            a0, a1, b0, b1 = load(left + at), load(left + pitch + at), load(right + at), load(right + pitch + at)
+            (h00, l00), (h01, l01) = _add_product(h00, l00, a0, b0), _add_product(h01, l01, a0, b1)
+            (h10, l10), (h11, l11) = _add_product(h10, l10, a1, b0), _add_product(h11, l11, a1, b1)
+        # This store makes LLVM form the starts again. Held through the loop, they push sums out of the registers.
+        store(stage.keys, zero)
+        s00, s01, s10, s11 = _starts(stage, i, j)
         at = tiling.sums + tile * TILE_BYTES
-        for high, rest in ((h00 - n0 * m0, l00), (h01 - n0 * m1, l01), (h10 - n1 * m0, l10), (h11 - n1 * m1, l11)):
-            high, rest = add(load(at), load(at + BYTES), high, rest)
-            store(at, high)
-            store(at + BYTES, rest)
-            at += 2 * BYTES
+        _add_lanes(at, h00 - s00, l00)
+        _add_lanes(at + 2 * BYTES, h01 - s01, l01)
+        _add_lanes(at + 4 * BYTES, h10 - s10, l10)
+        _add_lanes(at + 6 * BYTES, h11 - s11, l11)
 
 
 @step
@@ -159,9 +187,9 @@ def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
                     at += BYTES
                 store(at, zero)
                 at += BYTES
-                if i <= j <= stage.count and (i < tiling.regressors or i == j):
+                if i <= j <= stage.inputs and (i < tiling.regressors or i == j):
                     _add_to(products, min(i, tiling.regressors), j, high, low)
-    for j in range(0 if precise else stage.count + 1):
+    for j in range(0 if precise else stage.inputs + 1):
         at = stage.tallies + j * TALLY + staging.SUM
         _add_to(products, np.int64(0), j, lanes.total(load(at)), 0.0)
         store(at, zero)
@@ -180,7 +208,7 @@ def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int) -> tuple[flo
 
 @step
 def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, precise: bool) -> None:
-    table, first_cell_column = cells.table, stage.count + 1 - cells.lead_cells
+    table, first_cell_column = cells.table, stage.inputs + 1 - cells.lead_cells
     for term in range(len(cells.terms)):
         for i in range(rows):
             at = 8 * i
@@ -188,13 +216,15 @@ def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, 
                 continue
             cell = np.uint64(cells.terms[term, 1] + lanes.read_int32(cells.terms[term, 0] + 4 * (start + i)))
             a, a_low = _cell_value(stage, tiling, cells.terms[term, 2], at)
-            for column in range(np.uint64(stage.count + 1)):
+            for column in range(np.uint64(stage.inputs + 1)):
                 place = np.int64(column) * stage.pitch + at
                 if precise:
                     high, low = multiply(a, a_low, read(stage.values + place), read(stage.low_parts + place))
                     high, low = add(table[0, cell, column], table[1, cell, column], high, low)
                 else:
-                    high, low = renormalise(table[0, cell, column], a * read(stage.values + place) + table[1, cell, column])
+                    high, low = renormalise(
+                        table[0, cell, column], a * read(stage.values + place) + table[1, cell, column]
+                    )
                 table[0, cell, column], table[1, cell, column] = high, low
             for other in range(max(term, 1 if cells.lead_cells else 0), len(cells.terms)):
                 other_cell = cells.terms[other, 1] + lanes.read_int32(cells.terms[other, 0] + 4 * (start + i))
@@ -217,8 +247,8 @@ def sum_products(stage: Stage, tiling: Tiling, cells: Cells, bounds: Any, totals
             if not used:
                 continue
             if precise:
-                _add_low_parts(stage, tiling, start, rows, staging.pad(rows), shift)
-                _precise_tiles(stage, tiling, staging.pad(rows))
+                has_lows = _add_low_parts(stage, tiling, start, rows, staging.pad(rows), shift)
+                _precise_tiles(stage, tiling, staging.pad(rows), has_lows)
             else:
                 _fast_tiles(stage, tiling, start, staging.pad(rows))
             if len(cells.terms):
@@ -231,7 +261,7 @@ def sum_products(stage: Stage, tiling: Tiling, cells: Cells, bounds: Any, totals
         for i in range(tiling.regressors):
             for j in range(i):
                 products[0, i, j], products[1, i, j] = products[0, j, i], products[1, j, i]
-        for j in range(stage.count + 1):
+        for j in range(stage.inputs + 1):
             at = stage.tallies + j * TALLY
             totals.low[run, j] = lanes.least(load(at + staging.LOW))
             totals.high[run, j] = lanes.most(load(at + staging.HIGH))

@@ -7,9 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.core.block import KEY_STEP
+from betahat.core.block import KEY_PERIOD
 from betahat.core.kernels import lanes
-from betahat.core.kernels.lanes import BYTES, WIDTH, fma, load, read, splat, step, store, where_positive, write
+from betahat.core.kernels.lanes import (
+    BYTES,
+    WIDTH,
+    fma,
+    larger,
+    load,
+    read,
+    smaller,
+    splat,
+    step,
+    store,
+    where_positive,
+    write,
+)
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)
 ADDRESS, STRIDE, TYPE, COPY, AHEAD, NOW = range(6)
@@ -22,8 +35,8 @@ ROW_MULTIPLE = 4 * WIDTH
 class Stage(NamedTuple):
     """One thread's inputs and scratch space. Plain integers other than counts are addresses, with 0 for none."""
 
-    columns: Any  # a row per input, indexed by ADDRESS to NOW; rows past `count` are low parts of other inputs
-    count: int
+    columns: Any  # a row per input, indexed by ADDRESS to NOW; rows past `inputs` are low parts of other inputs
+    inputs: int
     weights: int
     order: int  # int64 row numbers, if rows are not taken as they lie
     first_position: int
@@ -34,7 +47,8 @@ class Stage(NamedTuple):
     values: int
     low_parts: int
     keys: int
-    key_steps: int
+    all_keys: int
+    key_sums: int  # their running totals
     tallies: int  # per buffer column, lanes of LOW, HIGH, SUM and PROBE
     pending: int  # the same for the current block, until it is known to be clean
 
@@ -51,12 +65,27 @@ def _read_any(address: int, kind: int) -> float:
 
 
 @step
+def store_four(address: int, x0: Any, x1: Any, x2: Any, x3: Any) -> None:
+    store(address, x0)
+    store(address + BYTES, x1)
+    store(address + 2 * BYTES, x2)
+    store(address + 3 * BYTES, x3)
+
+
+@step
 def row_number(stage: Stage, place: int) -> int:
     return lanes.read_int64(stage.order + 8 * place) if stage.order else place
 
 
 @step
-def _gather(stage: Stage, start: int, rows: int, padded: int) -> None:
+def upcoming(stage: Stage, column: int, start: int) -> int:
+    """Where an input's share of a later block lies. Staging prefetches its first half and the arithmetic its second,
+    so that memory is busy all the time."""
+    return stage.columns[column, AHEAD] + start * stage.columns[column, STRIDE]
+
+
+@step
+def gather(stage: Stage, start: int, rows: int, padded: int) -> None:
     """Point each input's NOW at contiguous float64 values, copying only what is not so already."""
     whole = rows == padded and not stage.order
     for j in range(len(stage.columns)):
@@ -64,7 +93,10 @@ def _gather(stage: Stage, start: int, rows: int, padded: int) -> None:
         source = stage.columns[j, ADDRESS] + start * stride
         target = stage.raw + j * stage.pitch
         stage.columns[j, NOW] = target
-        if not whole:
+        if stage.order and kind == FLOAT64:
+            for i in range(rows):
+                write(target + 8 * i, read(source + (lanes.read_int64(stage.order + 8 * (start + i)) - start) * stride))
+        elif not whole:
             for i in range(rows):
                 write(target + 8 * i, _read_any(source + (row_number(stage, start + i) - start) * stride, kind))
         elif copy == FOUR_FROM_HERE and kind == FLOAT64:
@@ -78,6 +110,9 @@ def _gather(stage: Stage, start: int, rows: int, padded: int) -> None:
         elif copy == ALONE and kind == FLOAT32 and stride == 4:
             for i in range(0, rows, WIDTH):
                 store(target + 8 * i, lanes.load_float32(source + 4 * i))
+        elif copy == ALONE and kind == FLOAT64:
+            for i in range(rows):
+                write(target + 8 * i, read(source + i * stride))
         elif copy == ALONE:
             for i in range(rows):
                 write(target + 8 * i, _read_any(source + i * stride, kind))
@@ -95,7 +130,7 @@ def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -
             store(stage.values + at, lanes.sqrt(load(stage.weights + 8 * start + at)) if stage.weights else one)
     for i in range(rows, padded):
         write(stage.values + 8 * i, 0.0)
-    for j in range(stage.count if screen else 0):
+    for j in range(stage.inputs if screen else 0):
         source = stage.columns[j, NOW]
         for at in range(0, 8 * padded, BYTES):
             store(stage.values + at, fma(load(source + at), zero, load(stage.values + at)))
@@ -111,51 +146,70 @@ def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -
 def _choose_shift(stage: Stage, padded: int, shift: Any) -> None:
     """Per column, the mean of these rows, kept within their range so that a constant column goes to exact zeros."""
     zero, infinity = splat(0.0), splat(np.inf)
-    for j in range(stage.count):
+    for j in range(stage.inputs):
         weight, weighted, low, high = zero, zero, infinity, -infinity
         for at in range(0, 8 * padded, BYTES):
             root, x = load(stage.values + at), load(stage.columns[j, NOW] + at)
             weight, weighted = fma(root, root, weight), fma(root * root, where_positive(root, x, zero), weighted)
-            low = lanes.smaller(where_positive(root, x, infinity), low)
-            high = lanes.larger(where_positive(root, x, -infinity), high)
+            low = smaller(where_positive(root, x, infinity), low)
+            high = larger(where_positive(root, x, -infinity), high)
         mean, least = lanes.total(weighted) / lanes.total(weight), lanes.least(low)
-        shift[j + 1] = min(mean, lanes.most(high)) if mean > least else least
+        most = lanes.most(high)
+        # Few bits in the shift let float32 and whole numbers be shifted without rounding.
+        coarse = (most - least) * 2.0**42
+        mean = (mean + coarse) - coarse
+        shift[j + 1] = min(mean, most) if mean > least else least
 
 
 @step
-def _shift_columns(stage: Stage, start: int, padded: int, shift: Any, masked: bool, weigh: bool, screened: bool) -> bool:
+def _shift_columns(
+    stage: Stage, start: int, padded: int, shift: Any, masked: bool, weigh: bool, screened: bool
+) -> bool:
     """Write the buffer and add to the tallies. Unless `screened`, give up and return False on a value not finite."""
     zero = splat(0.0)
-    first_key = splat(((stage.first_position + start) * KEY_STEP & 0xFFFFFFFF) / 2.0**32)
-    weight = probe = zero
-    for at in range(0, 8 * padded, BYTES):
-        root, key = load(stage.values + at), first_key + load(stage.key_steps + at)
-        key = (key - lanes.floor(key) - splat(0.5)) * root
-        store(stage.keys + at, key)
-        weight, probe = fma(root, root, weight), probe + key
+    first_key = 8 * ((stage.first_position + start) % KEY_PERIOD)
+    keys = stage.all_keys + first_key
+    if masked or stage.weights:
+        weight = probe = zero
+        for at in range(0, 8 * padded, BYTES):
+            root = load(stage.values + at)
+            key = load(keys + at) * root
+            store(stage.keys + at, key)
+            weight, probe = fma(root, root, weight), probe + key
+        keys = stage.keys
+    else:
+        weight = splat(padded / WIDTH)
+        probe = splat((read(stage.key_sums + first_key + 8 * padded) - read(stage.key_sums + first_key)) / WIDTH)
     store(stage.pending + SUM, weight)
     store(stage.pending + PROBE, probe)
     health = zero
-    for j in range(stage.count):
+    for j in range(stage.inputs):
         source, target = stage.columns[j, NOW], stage.values + (j + 1) * stage.pitch
+        ahead = upcoming(stage, j, start + padded)
         centre = low = high = splat(shift[j + 1])
         sum0 = sum1 = probe0 = probe1 = zero
-        for at in range(0, 8 * padded, 2 * BYTES):
+        for at in range(0, 8 * padded, 4 * BYTES):
+            for line in range(0, 2 * BYTES, 64):
+                lanes.prefetch(ahead + (at >> 1) + line)
             x0, x1 = load(source + at), load(source + at + BYTES)
+            x2, x3 = load(source + at + 2 * BYTES), load(source + at + 3 * BYTES)
             if masked or weigh:
-                root0, root1 = load(stage.values + at), load(stage.values + at + BYTES)
+                r0, r1 = load(stage.values + at), load(stage.values + at + BYTES)
+                r2, r3 = load(stage.values + at + 2 * BYTES), load(stage.values + at + 3 * BYTES)
                 if masked:
-                    x0, x1 = where_positive(root0, x0, centre), where_positive(root1, x1, centre)
-            low, high = lanes.smaller(lanes.smaller(x0, x1), low), lanes.larger(lanes.larger(x0, x1), high)
-            x0, x1 = x0 - centre, x1 - centre
-            probe0, probe1 = fma(x0, load(stage.keys + at), probe0), fma(x1, load(stage.keys + at + BYTES), probe1)
+                    x0, x1 = where_positive(r0, x0, centre), where_positive(r1, x1, centre)
+                    x2, x3 = where_positive(r2, x2, centre), where_positive(r3, x3, centre)
+            low = smaller(smaller(smaller(x0, x1), smaller(x2, x3)), low)
+            high = larger(larger(larger(x0, x1), larger(x2, x3)), high)
+            x0, x1, x2, x3 = x0 - centre, x1 - centre, x2 - centre, x3 - centre
+            probe0 = probe0 + fma(x0, load(keys + at), x1 * load(keys + at + BYTES))
+            probe1 = probe1 + fma(x2, load(keys + at + 2 * BYTES), x3 * load(keys + at + 3 * BYTES))
             if weigh:
-                x0, x1 = x0 * root0, x1 * root1
-                sum0, sum1 = fma(x0, root0, sum0), fma(x1, root1, sum1)
+                x0, x1, x2, x3 = x0 * r0, x1 * r1, x2 * r2, x3 * r3
+                sum0, sum1 = sum0 + fma(x0, r0, x1 * r1), sum1 + fma(x2, r2, x3 * r3)
             else:
-                sum0, sum1 = sum0 + x0, sum1 + x1
-            store(target + at, x0)
-            store(target + at + BYTES, x1)
+                sum0, sum1 = sum0 + (x0 + x1), sum1 + (x2 + x3)
+            store_four(target + at, x0, x1, x2, x3)
         pending = stage.pending + (j + 1) * TALLY
         store(pending + LOW, low)
         store(pending + HIGH, high)
@@ -164,10 +218,10 @@ def _shift_columns(stage: Stage, start: int, padded: int, shift: Any, masked: bo
         health = fma(sum0 + sum1, zero, health)
     if not screened and lanes.total(health) != 0:
         return False
-    for at in range(0, (stage.count + 1) * TALLY, TALLY):
+    for at in range(0, (stage.inputs + 1) * TALLY, TALLY):
         kept, pending = stage.tallies + at, stage.pending + at
-        store(kept + LOW, lanes.smaller(load(kept + LOW), load(pending + LOW)))
-        store(kept + HIGH, lanes.larger(load(kept + HIGH), load(pending + HIGH)))
+        store(kept + LOW, smaller(load(kept + LOW), load(pending + LOW)))
+        store(kept + HIGH, larger(load(kept + HIGH), load(pending + HIGH)))
         store(kept + SUM, load(kept + SUM) + load(pending + SUM))
         store(kept + PROBE, load(kept + PROBE) + load(pending + PROBE))
     return True
@@ -175,7 +229,7 @@ def _shift_columns(stage: Stage, start: int, padded: int, shift: Any, masked: bo
 
 @step
 def clear_tallies(stage: Stage) -> None:
-    for at in range(stage.tallies, stage.tallies + (stage.count + 1) * TALLY, TALLY):
+    for at in range(stage.tallies, stage.tallies + (stage.inputs + 1) * TALLY, TALLY):
         store(at + LOW, splat(np.inf))
         store(at + HIGH, splat(-np.inf))
         store(at + SUM, splat(0.0))
@@ -194,7 +248,7 @@ def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, s
     `choose` picks the shift from these rows. Clean data needs no `screen`: a NaN in the sums brings it on.
     """
     padded = pad(rows)
-    _gather(stage, start, rows, padded)
+    gather(stage, start, rows, padded)
     screen = screen or choose or rows < padded
     while True:
         # Without weights, the roots are still all 1 from the block before, or the caller would ask for a screen.

@@ -1,0 +1,20 @@
+"""Print the named benchmarks as Markdown tables."""
+
+import sys
+import warnings
+from importlib import import_module
+
+from benchmarks.timing import machine
+
+TIMINGS = ("fitting", "inference", "scale", "sweep")
+OTHERS = ("billion", "accuracy", "aa_tests", "calibration")
+
+if __name__ == "__main__":
+    names, sys.argv[1:] = sys.argv[1:] or TIMINGS, []
+    if unknown := set(names) - {*TIMINGS, *OTHERS}:
+        sys.exit(f"No benchmark {unknown.pop()!r}. Choose from {', '.join(TIMINGS + OTHERS)}.")
+    warnings.simplefilter("ignore")
+    print(machine())
+    for name in names:
+        print(f"\n## {name}")
+        import_module(f"benchmarks.{name}").main()

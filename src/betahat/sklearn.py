@@ -1,0 +1,212 @@
+"""A replacement for scikit-learn's `LinearRegression`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.columns import Chunk, Request
+from betahat.core.block import Array, Block, Layout
+from betahat.core.combining import Combination, combine
+from betahat.core.threads import at_most
+from betahat.errors import BetahatError, missing_extra
+from betahat.fit import Fit
+from betahat.formula.structure import structure_of
+from betahat.inference.inflation import column_coordinates
+from betahat.regression import fit_arguments
+from betahat.sources.inputs import numbered
+from betahat.sources.memory import BULK_CELLS, Matrices
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils import assert_all_finite
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(missing_extra("betahat.sklearn", "sklearn")) from error
+
+_DEFAULT_TOL = 1e-6
+_AS_GIVEN = {"accept_sparse": "csr", "ensure_all_finite": False}
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """Ordinary least squares with scikit-learn's interface, and the whole betahat fit as `result_`.
+
+    Args:
+        fit_intercept: Whether to fit an intercept.
+        copy_X: Either value is safe, since X is never copied or changed.
+        tol: Only the default is accepted: rank is decided from rounding error, with no cut-off to choose.
+        n_jobs: The most threads to use. None and -1 mean all the cores that the process may use.
+        positive: Only False is accepted: constrained coefficients are not ordinary least squares.
+
+    After a fit it has `coef_`, `intercept_`, `rank_`, `singular_`, `n_features_in_`, `feature_names_in_` (given a
+    frame) and `result_`. Where columns are dependent, `coef_` is the solution of least norm.
+    """
+
+    result_: Fit
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = _DEFAULT_TOL,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept, self.copy_X, self.tol, self.n_jobs, self.positive = (
+            fit_intercept,
+            copy_X,
+            tol,
+            n_jobs,
+            positive,
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on X and one or several targets. `sample_weight` holds inverse variances."""
+        return self._fit(X, y, sample_weight, None, precise=False)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to the fit. The result equals `fit` on all the rows so far, none of which are kept."""
+        self._fit(X, y, sample_weight, getattr(self, "result_", None), precise=True)
+        self.result_ = self.result_.detached(with_spread=False)
+        return self
+
+    def _fit(self, X: Any, y: Any, weights: Any, before: Fit | None, precise: bool) -> Self:
+        self._check_options()
+        X, y = self._validated(X, y, reset=before is None)
+        if weights is not None:
+            weights = np.full(len(y), weights, np.float64) if np.isscalar(weights) else np.asarray(weights, np.float64)
+            if weights.shape != (len(y),):
+                raise BetahatError(f"sample_weight has shape {weights.shape}, but there are {len(y):,} rows.")
+        with at_most(self.n_jobs):
+            if before is None:
+                result = fit_arguments(
+                    X, y, self.fit_intercept, {} if weights is None else {"weights": weights}, precise
+                )
+            else:
+                result = _updated(before, X, y, weights)
+        if result.model.counts.incomplete:  # betahat leaves such rows out, where scikit-learn refuses them
+            for name, values in (("X", X), ("y", y), ("sample_weight", weights)):
+                assert_all_finite(
+                    values if hasattr(values, "nnz") else np.asarray(values),
+                    estimator_name="LinearRegression",
+                    input_name=name,
+                )
+        coef, first = _least_norm(result), int(bool(self.fit_intercept))
+        self.result_, self.rank_ = result, result.rank - first
+        self.coef_ = coef[first:].T.copy() if y.ndim == 2 else coef[first:, 0].copy()
+        self.intercept_ = (coef[0].copy() if y.ndim == 2 else coef[0, 0]) if first else 0.0
+        return self
+
+    def _check_options(self) -> None:
+        if self.positive:
+            raise BetahatError(
+                "positive=True constrains the coefficients, which is not ordinary least squares. Use scikit-learn's."
+            )
+        if self.tol != _DEFAULT_TOL:
+            raise BetahatError(
+                "tol has no meaning here: betahat solves directly and finds the rank from rounding error. Leave it out."
+            )
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise BetahatError(f"fit_intercept is True or False, not {self.fit_intercept!r}.")
+
+    def _validated(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
+        """Sound arrays and frames of numbers pass as they are. The kernel notices values that are not finite."""
+        if _is_numeric(X, 2) and _is_numeric(y, 1, 2) and len(X) == len(y):
+            if type(X) is np.ndarray and reset:
+                self.n_features_in_ = X.shape[1]
+                self.__dict__.pop("feature_names_in_", None)
+            else:
+                validate_data(self, X, skip_check_array=True, reset=reset)
+            return X, np.asarray(y)
+        X, y = validate_data(self, X, y, reset=reset, y_numeric=True, multi_output=True, **_AS_GIVEN)
+        return X, y.toarray() if hasattr(y, "toarray") else y
+
+    def predict(self, X: Any) -> Array:
+        """`X @ coef_.T + intercept_`."""
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self)
+        if not (
+            type(X) is np.ndarray and _is_numeric(X, 2) and X.shape[1] == getattr(self, "n_features_in_", None)
+        ) or hasattr(self, "feature_names_in_"):
+            X = validate_data(self, X, reset=False, **_AS_GIVEN)
+        coef = np.atleast_2d(self.coef_)
+        if not isinstance(X, np.ndarray) or X.size < BULK_CELLS:
+            predictions = (X @ coef.T + self.intercept_).T
+            suspect = not np.isfinite(predictions.sum() + X.sum())
+        else:
+            with at_most(self.n_jobs):
+                predictions, suspect = _large_product(
+                    X, np.vstack((np.broadcast_to(self.intercept_, len(coef)), coef.T))
+                )
+        if suspect:
+            assert_all_finite(X, estimator_name="LinearRegression", input_name="X")
+        return predictions.T if np.ndim(self.coef_) == 2 else predictions[0]
+
+    @property
+    def singular_(self) -> Array:
+        """The singular values of X, centred and weighted as it was fitted."""
+        model = self.result_.model
+        columns = (column_coordinates(model) / model.design.units[model.design.columns])[
+            :, int(bool(self.fit_intercept)) :
+        ]
+        values = np.linalg.svd(columns, compute_uv=False)
+        return np.pad(values, (0, columns.shape[1]))[: min(model.counts.rows, columns.shape[1])]
+
+
+def _is_numeric(values: Any, *dimensions: int) -> bool:
+    if type(values) is np.ndarray:
+        return values.ndim in dimensions and values.size > 0 and values.dtype.kind in "fiu"
+    if len(shape := getattr(values, "shape", ())) not in dimensions or 0 in shape:
+        return False
+    if len(shape) == 1:
+        return str(getattr(values, "dtype", "")).lower() in ("float64", "float32", "int64", "int32")
+    names = list(getattr(values, "columns", [None]))
+    is_named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    return is_named and all(
+        str(dtype).lower() in ("float64", "float32", "int64", "int32") for dtype in getattr(values, "dtypes", [None])
+    )
+
+
+def _updated(before: Fit, X: Any, y: Array, weights: Array | None) -> Fit:
+    """Batches with and without weights may be mixed: no weight is a weight of 1."""
+    design = before.model.design
+    spec = design.structure.spec
+    if weights is not None and spec.weights is None:
+        spec = spec._replace(weights="(weights)", kinds=(*spec.kinds, ("(weights)", "number")))
+        before = replace(
+            before, model=replace(before.model, design=replace(design, structure=structure_of(spec))), source=None
+        )
+    if hasattr(X, "columns") and list(X.columns) != list(spec.dot):
+        X = np.asarray(X)
+    return before.update(X, y, weights=np.ones(len(y)) if weights is None and spec.weights else weights)
+
+
+def _least_norm(result: Fit) -> Array:
+    """Of all the coefficients that fit equally well, those whose slopes are shortest."""
+    model = result.model
+    if model.solution.dependencies is None:
+        return model.coef
+    coef, slopes = np.nan_to_num(model.coef), slice(int(model.design.structure.intercept), None)
+    nulls = model.basis.dependencies * model.design.units[model.design.columns][:, None]
+    directions, triangle = np.linalg.qr(nulls[slopes])
+    return coef - nulls @ np.linalg.solve(triangle, directions.T @ coef[slopes])
+
+
+def _large_product(X: Array, weights: Array) -> tuple[Array, bool]:
+    """Outputs × rows, and whether any row held a value that is not finite."""
+    out, names = np.empty((weights.shape[1], len(X))), numbered("x", X.shape[1])
+    layout, combination = Layout(len(names), 0), Combination(np.zeros(len(weights)), weights, None)
+
+    def fill(chunk: Chunk) -> bool:
+        block = Block(layout, chunk.panels or [], chunk.rows, bulk=chunk.bulk)
+        return bool(combine(block, combination, out[:, chunk.start : chunk.start + chunk.rows]).left_out.any())
+
+    return out, any(list(Matrices([X], names).map(fill, Request(names))))

@@ -1,0 +1,206 @@
+"""The command line."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from commands import run
+from reference import HOUSES
+
+import betahat as bh
+
+
+@pytest.fixture
+def sales(tmp_path):
+    rng = np.random.default_rng(0)
+    area, kind = rng.uniform(0, 10, 400), rng.choice(["flat", "=cmd|house"], 400)
+    columns = {
+        "id": [f"{n:05}" for n in range(400)],
+        "floor area": area,
+        "kind": kind,
+        "town": rng.integers(0, 20, 400),
+    }
+    pl.DataFrame(columns | {"price": 50 + 2 * area + rng.normal(size=400) * (1 + area)}).write_csv(
+        tmp_path / "sales.csv"
+    )
+    return tmp_path / "sales.csv"
+
+
+def test_the_six_houses():
+    output = run("fit", HOUSES, "price ~ sq_ft", "--predict", "sq_ft=1000").out
+    for expected in (
+        "price = 53.33 + 0.2 × sq_ft",
+        "133.33",
+        "253.3, 95% range 235.6 to 271.1",
+        "6 rows used",
+        "classical",
+    ):
+        assert expected in output
+
+
+def test_json_holds_tidy_and_glance():
+    document, fit = (
+        json.loads(run("fit", HOUSES, "price ~ sq_ft", "--json", "--predict", "sq_ft=1000").out),
+        bh.ols("price ~ sq_ft", HOUSES),
+    )
+    assert (document["terms"], document["model"]) == (fit.tidy().to_dicts(), fit.glance().to_dicts()[0])
+    assert document["predictions"][0]["prediction"] == pytest.approx(760 / 3)
+    assert document["checks"]["normality"]["status"] == "unknown"
+
+
+def test_a_small_fit_loads_nothing_heavy_and_writes_no_colour_to_a_pipe():
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "betahat",
+        "fit",
+        HOUSES,
+        "price ~ sq_ft",
+        "--predict",
+        "sq_ft=1000",
+    ]
+    finished = subprocess.run(command, capture_output=True, text=True, check=True, env=os.environ | {"COLUMNS": "40"})
+    loaded = {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines()}
+    assert not loaded & {"numba", "pandas", "matplotlib", "scipy.stats", "scipy.linalg", "jinja2", "dask", "sklearn"}
+    assert "\x1b" not in finished.stdout
+    assert max(map(len, finished.stdout.splitlines())) <= 40
+    assert "33.22 to 73.45" in finished.stdout
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        ["--predict", "floor area=9,kind=flat"],
+        ["--predict", "floor area=9", "kind=flat"],
+        ["--predict", "Kind=flat", "--predict", "floor area=9"],
+    ],
+)
+def test_ways_to_type_a_new_row_and_the_range_follows_a_fan(sales, typed):
+    found = json.loads(run("fit", sales, "price ~ `floor area` + kind", "--json", *typed).out)["predictions"][0]
+    expected = bh.ols("price ~ `floor area` + kind", sales).predict_interval(
+        {"floor area": 9, "kind": "flat"}, spread="varying"
+    )
+    assert found["high"] == pytest.approx(expected["high"][0])
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_save_then_predict_to_a_file(sales, tmp_path, ending):
+    run("fit", sales, "log(price) ~ `floor area` + kind", "--save", tmp_path / "model.json")
+    run("predict", tmp_path / "model.json", sales, "--keep", "id", "--out", tmp_path / f"out.{ending}")
+    table = (
+        pl.read_csv(tmp_path / "out.csv", schema_overrides={"id": pl.String})
+        if ending == "csv"
+        else pl.read_parquet(tmp_path / "out.parquet")
+    )
+    expected = bh.ols("log(price) ~ `floor area` + kind", sales).predict_interval(sales, spread="varying")
+    np.testing.assert_array_equal(table[expected.columns], expected)
+    np.testing.assert_allclose(table["median"], np.exp(table["prediction"]))
+    assert table["id"][1] == "00001"
+    assert set(table["kind"]) == {"flat", "'=cmd|house" if ending == "csv" else "=cmd|house"}
+    assert "the median price is" in run("predict", tmp_path / "model.json", "floor area=3", "kind=flat").out
+
+
+def test_inference_options(sales, tmp_path):
+    options = [
+        "--cluster",
+        "town",
+        "--test",
+        "kind = 0",
+        "--anova",
+        "2",
+        "--vif",
+        "--standardized",
+        "--press",
+        "--augment",
+        tmp_path / "rows.csv",
+    ]
+    document = json.loads(run("fit", sales, "price ~ `floor area` + kind", "--json", *options).out)
+    fit = bh.ols("price ~ `floor area` + kind", sales, cluster="town")
+    assert document["tests"][0]["p"] == document["anova"][1]["p"] == pytest.approx(fit.p[2])
+    assert (document["press"], document["vif"]) == (fit.press(), fit.vif().to_dicts())
+    assert pl.read_csv(tmp_path / "rows.csv").equals(fit.augment())
+    assert "CR2, clustered by town (20 clusters)" in run("fit", sales, "price ~ `floor area` + kind", *options).out
+
+
+def test_the_other_commands(sales):
+    assert len(json.loads(run("fit", sales, "price ~ `floor area`", "--by", "town", "--json").out)["terms"]) == 40
+    assert "R²" in run("fit", sales, "price ~ `floor area`", "--by", "town").out
+    assert (
+        "control, flat"
+        in run(
+            "effect",
+            sales,
+            "--outcome",
+            "price",
+            "--treatment",
+            "kind",
+            "--control",
+            "flat",
+            "--covariates",
+            "floor area",
+        ).out
+    )
+    assert "F(1, 398)" in run("compare", sales, "price ~ 1", "price ~ `floor area`", "--format", "markdown").out
+    assert "222,000" in run("explain", HOUSES, "price ~ sq_ft").out
+    assert (
+        json.loads(run("check", sales, "price ~ `floor area`", "--strict", "--json", expect=1).out)["checks"][
+            "homoscedasticity"
+        ]["status"]
+        == "problem"
+    )
+    assert "cannot tell" in run("check", HOUSES, "price ~ sq_ft", "--strict").out.lower()
+    assert run("--version").out == f"betahat {bh.__version__}\n"
+
+
+@pytest.mark.parametrize("command", ["fit", "predict", "check", "explain", "effect", "compare"])
+def test_help_has_examples(command):
+    assert f"  betahat {command} " in run(command, "--help").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", HOUSES, "price ~ sqft"], "Did you mean 'sq_ft'"),
+        (["fit", "absent.csv", "price ~ sq_ft"], "absent.csv"),
+        (["fit", HOUSES, "price ~ sq_ft", "--predict", "area=3"], "no predictor 'area'"),
+        (["fit", HOUSES, "price ~ sq_ft", "--predict", "sq_ft=big"], "big"),
+        (["fit", HOUSES, "price ~ sq_ft", "--save", "no/such/folder.json"], "folder does not exist"),
+        (["fit", HOUSES, "price ~ sq_ft", "--level", "95"], "between 0 and 1"),
+        (["fit", HOUSES, "price", "~", "sq_ft"], "in quotes"),
+        (["predict", HOUSES, "sq_ft=1"], "not a betahat model"),
+    ],
+)
+def test_bad_input_exits_with_2(arguments, message):
+    finished = run(*arguments, expect=2)
+    assert message in finished.err
+    assert not finished.out
+
+
+@pytest.mark.parametrize("option", ["--save", "--report", "--out", "--augment"])
+def test_an_output_never_replaces_an_input(tmp_path, option):
+    shutil.copy(HOUSES, tmp_path / "houses.csv")
+    (tmp_path / "link.csv").symlink_to(tmp_path / "houses.csv")
+    assert (
+        "is an input"
+        in run("fit", tmp_path / "houses.csv", "price ~ sq_ft", option, tmp_path / "link.csv", expect=2).err
+    )
+    assert (tmp_path / "houses.csv").read_bytes() == HOUSES.read_bytes()
+
+
+def test_a_failure_part_way_leaves_no_output(tmp_path):
+    run("fit", HOUSES, "price ~ log(sq_ft)", "--save", tmp_path / "model.json")
+    pl.DataFrame({"sq_ft": np.r_[np.ones(700_000), -1.0]}).write_parquet(tmp_path / "new.parquet")
+    assert (
+        "row 700,001"
+        in run(
+            "predict", tmp_path / "model.json", tmp_path / "new.parquet", "--out", tmp_path / "out.csv", expect=2
+        ).err
+    )
+    assert {path.name for path in tmp_path.iterdir()} == {"model.json", "new.parquet"}

@@ -1,0 +1,80 @@
+"""Threads, forks and the kernels' cache."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from reference import HOUSES
+
+import betahat as bh
+
+LARGE = (
+    "import numpy as np, betahat as bh; x = np.random.default_rng(0).normal(size=(400_000, 3)); "
+    "y = x[:, 0] + np.cos(x[:, 1])\n"
+)
+
+
+def python(code, **environment):
+    finished = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=120, env=os.environ | environment
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def test_fits_from_several_threads():
+    rng = np.random.default_rng(0)
+    problems = [(rng.normal(size=(rows, 4)), rng.normal(size=rows)) for rows in (50, 300_000) * 4]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda problem: bh.ols(*problem, cov="HC3").se, problems))
+    np.testing.assert_array_equal(together, [bh.ols(*problem, cov="HC3").se for problem in problems])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+def test_fits_after_a_fork():
+    code = f"""
+import multiprocessing, pandas as pd
+def work(data):
+    try:
+        fit = bh.ols(x, y) if data is None else bh.ols("price ~ sq_ft", data)
+        return fit.tidy()["se"][1], len(fit.augment()), len(fit.check()), len(str(fit))
+    except bh.BetahatError as error:
+        return str(error)
+inputs = [None, pd.read_csv({str(HOUSES)!r}), pd.read_csv({str(HOUSES)!r}).to_dict("list"), {str(HOUSES)!r}]
+before = list(map(work, inputs))
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    after = pool.map(work, inputs)
+    assert len(pool.apply(bh.ols_by, ("price ~ 1", inputs[2], "sq_ft"))) == 6
+assert after[:3] == before[:3]
+print(after[3])
+"""
+    assert "spawn" in python(LARGE + code)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity masks")
+def test_no_more_threads_than_cores_allowed():
+    pinned = "import os, threading; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
+    assert python(pinned + LARGE + "bh.ols(x, y); print(threading.active_count())") == "1\n"
+
+
+def test_kernels_are_cached_where_the_package_folder_cannot_be_written(tmp_path):
+    package = shutil.copytree(
+        Path(bh.__file__).parent, tmp_path / "betahat", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    (package / "core" / "kernels" / "__pycache__").touch()  # a file in the way stops even root
+    code = (
+        LARGE
+        + "bh.ols(x, y); from betahat.core.kernels.products import sum_products as k; print(len(k.stats.cache_hits))"
+    )
+    places = {
+        "PYTHONPATH": str(tmp_path),
+        "XDG_CACHE_HOME": str(tmp_path / "cache"),
+        "HOME": str(tmp_path),
+        "NUMBA_CACHE_DIR": "",
+    }
+    assert [python(code, **places) for _ in range(2)] == ["0\n", "1\n"]

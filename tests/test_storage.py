@@ -1,0 +1,156 @@
+"""Saved and pickled models, and what a fit does when its data changes."""
+
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reference import HOUSES, ROOT, SMALL
+
+import betahat as bh
+from betahat.storage import _checksum
+
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": rng.uniform(1, 9, 400), "w": rng.uniform(1, 2, 400), "g": rng.choice(list("pqr"), 400)})
+DATA = DATA.assign(
+    y=np.exp(DATA.x / 4 + rng.normal(size=400) * DATA.x / 20), many=np.arange(400) % 40, secret="unused words"
+)
+MODELS = [
+    ("log(y) ~ poly(x, 3) + g", {"weights": "w"}),
+    ("y ~ I(x + 1e9)*g + I(2*x)", {"cov": "HC3"}),
+    ("y ~ scale(x) + C(many)", {"cluster": "g"}),
+    ("y ~ x + g", {"cluster": "many"}),
+    ("I(y*1e200) ~ 0 + g + offset(x)", {"cov": "HAC"}),
+]
+
+
+@pytest.mark.parametrize(("formula", "options"), MODELS)
+def test_a_loaded_model_answers_bit_for_bit(formula, options, tmp_path):
+    fit = bh.ols(formula, DATA, **options)
+    fit.save(tmp_path / "model.json")
+    loaded = bh.load(tmp_path / "model.json")
+    for copy in (loaded, pickle.loads(pickle.dumps(fit))):
+        assert str(copy) == str(fit)
+        for table in (
+            bh.Fit.tidy,
+            bh.Fit.glance,
+            *(lambda f, o=o: f.predict_interval(DATA, **o) for o in ({}, {"kind": "mean"}, {"spread": "varying"})),
+        ):
+            pd.testing.assert_frame_equal(table(copy), table(fit), check_exact=True)
+    loaded.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == (tmp_path / "model.json").read_bytes()
+
+
+def test_many_responses_are_saved(tmp_path):
+    x = rng.normal(size=(50, 3))
+    fit = bh.ols(x, rng.normal(size=(50, 2)), cov="HC1")
+    fit.save(tmp_path / "model.json")
+    assert np.array_equal(bh.load(tmp_path / "model.json").predict(x), fit.predict(x))
+    assert np.array_equal(bh.load(tmp_path / "model.json").se, fit.se)
+
+
+def test_no_rows_are_kept(tmp_path):
+    fit = bh.ols("y ~ x", DATA, cluster="many")
+    fit.save(tmp_path / "model.json")
+    text = (tmp_path / "model.json").read_text()
+    assert not any(repr(value) in text for value in (*DATA.y, *DATA.x.sort_values()[1:-1], "unused words"))
+    assert len(pickle.dumps(fit)) < 8 * len(DATA) * 2
+    with pytest.raises(bh.BetahatError, match="needs the rows"):
+        bh.load(tmp_path / "model.json").augment()
+
+
+def test_a_version_1_file_opens_whole():
+    """The file is that of `betahat fit examples/houses.csv "price ~ sq_ft" --save`."""
+    loaded = bh.load(ROOT / "tests" / "fixtures" / "houses-v1.json")
+    np.testing.assert_allclose([*loaded.coef, loaded.sse], [160 / 3, 1 / 5, 400 / 3], rtol=1e-14)
+    np.testing.assert_allclose(loaded.predict_interval([1000]).row(0)[:3], [253.33, 235.61, 271.06], atol=0.005)
+    assert loaded.update(HOUSES).sse == pytest.approx(800 / 3)
+
+
+def test_a_version_1_file_with_every_part_opens_whole():
+    loaded = bh.load(ROOT / "tests" / "fixtures" / "every-part-v1.json")
+    fresh = bh.ols(loaded.formula, DATA, weights="w", cluster="g")
+    pd.testing.assert_frame_equal(loaded.tidy(), fresh.tidy())
+    pd.testing.assert_frame_equal(loaded.predict_interval(DATA), fresh.predict_interval(DATA))
+    assert np.isfinite(loaded.predict_interval(DATA, spread="varying")["high"]).all()
+
+
+def resealed(document):
+    body = {key: value for key, value in document.items() if key not in ("format", "version", "written_by", "sha256")}
+    return json.dumps(document | {"sha256": _checksum(body)})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda text: text[: len(text) // 2], "cut off"),
+        (lambda text: "[1, 2]", "not a betahat model"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace("0.2", "0.3"), "damaged"),
+        (
+            lambda text: resealed(json.loads(text.replace("price ~ sq_ft", "price ~ I(__import__('math').pi)"))),
+            "no function '__import__'",
+        ),
+    ],
+)
+def test_a_spoiled_file_gets_a_clear_error(spoil, message, tmp_path):
+    (tmp_path / "model.json").write_text(spoil((ROOT / "tests" / "fixtures" / "houses-v1.json").read_text()))
+    with pytest.raises(bh.BetahatError, match=message):
+        bh.load(tmp_path / "model.json")
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_any_edit_gives_a_model_or_our_error(tmp_path_factory, data):
+    document = node = json.loads((ROOT / "tests" / "fixtures" / "houses-v1.json").read_text())
+    while True:
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        if not (node[key] and isinstance(node[key], dict | list)) or data.draw(st.integers(0, 3)) == 0:
+            break
+        node = node[key]
+    node[key] = data.draw(st.sampled_from([None, -1, 0, 10**30, 1e308, "x", [], {}, [[1]], True]))
+    path = tmp_path_factory.getbasetemp() / "edited.json"
+    path.write_text(resealed(document))
+    try:
+        loaded = bh.load(path)
+    except bh.BetahatError:
+        return
+    assert loaded.predict({"sq_ft": [1000]}).shape == (1,)
+
+
+def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    def disk_full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "model.json").write_text("old")
+    monkeypatch.setattr("os.fsync", disk_full)
+    with pytest.raises(bh.BetahatError, match="No space"):
+        bh.ols("y ~ x", SMALL).save(tmp_path / "model.json")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model.json", "old")]
+
+
+CHANGES = {
+    "a value": lambda frame: frame.__setitem__("x", frame.x + 1e-5 * (frame.index == 7)),
+    "a weight": lambda frame: frame.loc.__setitem__((7, "w"), 5.0),
+    "a level": lambda frame: frame.loc.__setitem__((frame.g.eq("p").idxmax(), "g"), "q"),
+    "a sort": lambda frame: frame.sort_values("x", inplace=True),
+    "a dropped row": lambda frame: frame.drop(index=399, inplace=True),
+    "a dropped column": lambda frame: frame.drop(columns="x", inplace=True),
+}
+
+
+@pytest.mark.usefixtures("either_engine")
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_later_pass_notices_changed_data(change):
+    frame = DATA.copy()
+    fit = bh.ols("y ~ x + g", frame, weights="w")
+    pd.testing.assert_frame_equal(frame, DATA)
+    frame["secret"] = "a column that the fit never read"
+    assert len(fit.residuals) == 400
+    CHANGES[change](frame)
+    for later in (lambda: fit.residuals, fit.augment, fit.check):
+        with pytest.raises(bh.BetahatError, match="changed"):
+            later()
