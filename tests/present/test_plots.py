@@ -98,6 +98,14 @@ def test_one_bad_row_among_many_is_drawn_and_named():
     assert sum(len(dots.get_offsets()) for dots in figure.axes[0].collections) < 6000
 
 
+def test_a_wild_row_does_not_flatten_the_others():
+    x, y = np.random.default_rng(0).normal(size=(2, 20_000))
+    y[5] = 900
+    figure = bh.ols(x, y).plot("linearity")
+    assert "1 row off the scale" in texts(figure)
+    assert figure.axes[0].get_ylim()[1] < 10
+
+
 def test_forty_long_names_stay_apart_and_inside():
     figure = awkward("long names")[0].plot("coefficients")
     figure.draw_without_rendering()

@@ -11,7 +11,7 @@ from html.parser import HTMLParser
 import numpy as np
 import polars as pl
 import pytest
-from awkward import NAME, awkward
+from awkward import NAME, X, Y, Z, awkward
 from reference import HOUSES
 
 import betahat as bh
@@ -95,6 +95,11 @@ def test_names_stay_text(reports):
 def test_awkward_fits_get_a_report(name, said, tmp_path):
     fit, new = awkward(name)
     assert said in Parsed(fit.report(tmp_path / "report.html", new)).text
+
+
+def test_a_response_given_as_a_column_gets_a_report(tmp_path):
+    text = Parsed(bh.ols(np.c_[X, Z], Y[:, None]).report(tmp_path / "report.html", [3, 1])).text
+    assert "= 3.625" in text
 
 
 def test_it_never_replaces_an_input_and_needs_the_rows(tmp_path):

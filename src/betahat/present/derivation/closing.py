@@ -34,7 +34,7 @@ _GOOD_AGREEMENT, _MOST_AGREEMENT = 9, 12
 def residual_step(sheet: Sheet) -> Step:
     """Each row's miss, the SSE against the baselines, and what the normal equations force on the residuals."""
     sse = sheet.working.sse
-    sheet.record(sse=sse, r2=sheet.fit.r2)
+    sheet.record(sse=sse, r2=sheet.r2)
     parts: list[Part] = []
     if sheet.reworked is not None:
         parts += [say("Put each row into the fitted equation:"), *_residual_table(sheet, sheet.reworked)]
@@ -71,7 +71,7 @@ def _residual_sum(sheet: Sheet, reworked: Reworked) -> str:
 
 
 def _r_squared(sheet: Sheet) -> list[Part]:
-    working, r2, centred = sheet.working, sheet.fit.r2, bool(sheet.model.solution.centred)
+    working, r2, centred = sheet.working, sheet.r2, bool(sheet.model.solution.centred)
     against = mixed(
         "Always predicting 0 scored #, and always predicting the mean scored #.",
         figure(working.sse_of_zero),

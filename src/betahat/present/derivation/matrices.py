@@ -19,7 +19,7 @@ _MOST_DEPENDENCIES = 4
 
 def matrix_steps(sheet: Sheet) -> list[Step]:
     """From the design matrix to the coefficients, and whether they are the only ones."""
-    extra = _cancelled_digits(sheet)
+    extra = 0.0 if sheet.is_abridged else _cancelled_digits(sheet)  # a part of the equations cannot be solved anyway
     return [_design(sheet), _normal_equations(sheet, extra), _solution(sheet, extra), _uniqueness(sheet)]
 
 

@@ -43,6 +43,7 @@ class Sheet:
         self.structure, self.names = fit.model.design.structure, fit.names
         self.k, self.y = len(self.names), self.working.response
         self.coef: Array = fit.model.coef[:, 0]
+        self.se, self.r2 = np.ravel(fit.se), float(np.ravel(fit.r2)[0])  # the response may have come as a column
         self.weighted = bool(self.structure.weight_columns)
         self.is_line = self.k == 2 and self.structure.intercept and not fit.model.aliased.any()
         self.is_single = self.k == 1 and not fit.model.aliased.any()

@@ -68,7 +68,7 @@ def error_step(sheet: Sheet) -> Step:
     ]
     if fit.choice.kind != "classical":
         parts += _robust_errors(sheet)
-    usable = [j for j in sheet.shown if np.isfinite(fit.se[j])]
+    usable = [j for j in sheet.shown if np.isfinite(sheet.se[j])]
     if usable:
         parts += _interval(sheet, next((j for j in usable if not sheet.is_intercept(j)), usable[0]))
     return Step("Standard errors", parts)
@@ -113,7 +113,7 @@ def _classical_errors(sheet: Sheet) -> list[Part]:
 
 
 def _robust_errors(sheet: Sheet) -> list[Part]:
-    covariance, se = sheet.fit.covariances[0], sheet.fit.se
+    covariance, se = sheet.fit.covariances[0], sheet.se
     meat, remark = _MEATS[covariance.kind]
     copies = " A row with a count enters once for each copy." * (sheet.structure.spec.frequency is not None)
     weight = "its weight and " * (sheet.structure.spec.weights is not None)

@@ -56,7 +56,7 @@ def _mark_minimum(axes: Axes, x: float, y: float) -> object:
 
 def _from_above(axes: Axes, fit: Fit, working: Working, columns: list[int], rise: Fraction, centred: bool) -> None:
     first, second = columns
-    centre, label = fit.coef[columns], _name(fit, first)
+    centre, label = fit.model.coef[columns, 0], _name(fit, first)
     squares = [working.product(j, j) for j in columns]
     cosine = _cosine(working, first, second)
     if centred:
@@ -84,7 +84,7 @@ def _from_above(axes: Axes, fit: Fit, working: Working, columns: list[int], rise
 
 def _from_the_side(axes: Axes, fit: Fit, working: Working, column: int, rise: Fraction, centred: bool) -> None:
     square = (working.centred if centred else working.product)(column, column)
-    best, reach = fit.coef[column], float(root(rise / square))
+    best, reach = fit.model.coef[column, 0], float(root(rise / square))
     power = math.floor(decades(rise)) if abs(decades(rise)) > 100 else 0  # float64 may not hold the squares
     least, step = (float(value / Fraction(10) ** power) for value in (working.sse, rise))
     steps = np.linspace(-_RINGS, _RINGS, 201)

@@ -74,7 +74,7 @@ def footnote(figure: Figure, text: str) -> None:
 
 def legend(axes: Axes, entries: dict[str, Any], **placing: Any) -> None:
     """From labels to artists. Given like this, a label may start with an underscore."""
-    style: dict[str, Any] = {"fontsize": SMALL - 0.5, "labelcolor": INK, "facecolor": "white", "edgecolor": "none"}
+    style: dict[str, Any] = {"fontsize": SMALL - 0.5, "labelcolor": INK, "facecolor": "white", "edgecolor": "#C5CCD5"}
     axes.legend(list(entries.values()), list(entries), framealpha=0.85, **style | placing)
 
 

@@ -9,9 +9,11 @@ from matplotlib.axes import Axes
 
 from betahat.checks.sample import Sample
 from betahat.core.block import Array
-from betahat.present.plots.canvas import DOTS, VERMILION, dots
+from betahat.present.numbers import counted
+from betahat.present.plots.canvas import DOTS, VERMILION, dots, legend
 
 _FEWEST_FOR_TREND, _MOST_GROUPS, _TREND_POINTS = 20, 8, 60
+_FEWEST_TO_CROP, _WIDEST_GAP = 50, 0.15
 
 
 def cloud(axes: Axes, sample: Sample, x: Array, y: Array) -> Any:
@@ -19,6 +21,23 @@ def cloud(axes: Axes, sample: Sample, x: Array, y: Array) -> Any:
     if sample.extreme.any():
         dots(axes, x[sample.extreme], y[sample.extreme], s=9, alpha=0.7, color="none", edgecolors=DOTS, linewidths=0.6)
     return dots(axes, x[~sample.extreme], y[~sample.extreme])
+
+
+def cropped_cloud(axes: Axes, sample: Sample, x: Array, y: Array) -> None:
+    """A few wild rows would flatten all the rest, so they become arrowheads at the edge."""
+    wild, edge = _wild(sample, y)
+    cloud(axes, sample, x, np.where(wild, np.nan, y))
+    for sign, marker in ((1, "^"), (-1, "v")):
+        if (beyond := wild & (sign * y > 0)).any():
+            arrows = dots(axes, x[beyond], np.full(beyond.sum(), sign * edge), VERMILION, s=36, alpha=1, marker=marker)
+            legend(axes, {f"{counted(wild.sum(), 'row')} off the scale": arrows}, loc="best")
+
+
+def _wild(sample: Sample, y: Array) -> tuple[Array, float]:
+    """Which rows lie so far from zero that the others could not be seen beside them, and a height just past those."""
+    sizes = np.abs(y[~sample.extreme & np.isfinite(y)])
+    edge = 3 * float(np.quantile(sizes, 0.97)) if len(sizes) >= _FEWEST_TO_CROP else np.inf
+    return (np.abs(y) > edge) & (0 < 2 * edge < np.nanmax(np.abs(y))), 1.05 * edge
 
 
 def sample_note(sample: Sample) -> str:
@@ -30,12 +49,14 @@ def sample_note(sample: Sample) -> str:
 
 def trend(axes: Axes, sample: Sample, x: Array, y: Array, span: float = 0.66, **style: Any) -> None:
     """Draw a smooth curve through the fair part of the sample, if there are rows enough."""
-    fair = (sample.copies > 0) & np.isfinite(y)
+    fair = (sample.copies > 0) & np.isfinite(y) & ~_wild(sample, y)[0]
     if fair.sum() < _FEWEST_FOR_TREND:
         return
-    curve = smoothed(x[fair], y[fair], sample.copies[fair], span)
+    grid, curve = smoothed(x[fair], y[fair], sample.copies[fair], span)
+    # Far from every row, the curve would be made up.
+    curve[np.abs(x[fair] - grid[:, None]).min(axis=1) > _WIDEST_GAP * np.ptp(grid)] = np.nan
     defaults: dict[str, Any] = {"color": VERMILION, "linewidth": 2, "zorder": 4.5}
-    axes.plot(*curve, **defaults | style)
+    axes.plot(grid, curve, **defaults | style)
 
 
 def smoothed(x: Array, y: Array, counts: Array, span: float) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from betahat.inference.inflation import vif_columns
 from betahat.present.numbers import number
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, DOTS, GREY, INK, PANEL, SMALL, VERMILION, Picture, short
-from betahat.present.plots.clouds import cloud, sample_note, trend
+from betahat.present.plots.clouds import cloud, cropped_cloud, sample_note, trend
 from betahat.present.verdicts import TITLES
 
 if TYPE_CHECKING:
@@ -27,6 +27,12 @@ MARKS = {"ok": "✓", "problem": "✗", "unknown": "?"}
 _COLOURS = {"ok": "#00694D", "problem": "#B24A00", "unknown": GREY}
 _MOST_LABELLED, _MOST_JOINED, _MOST_BARS = 5, 120, 10
 _HIGH_VIF = 10
+_DISTORTED_BY = {
+    "linearity": ("influence",),
+    "homoscedasticity": ("influence", "linearity"),
+    "independence": ("linearity",),
+    "normality": ("influence", "linearity", "homoscedasticity"),
+}
 
 
 def checks_picture(fit: Fit) -> Picture:
@@ -60,6 +66,9 @@ def _draw(axes: Axes, fit: Fit, name: str, with_verdict: bool = True) -> None:
     canvas.title(axes, heading if with_verdict else "", hint, _COLOURS[status])
     if name == "collinearity" or np.isfinite(checks.sample.std_residual).any():
         draw(axes, fit, checks.sample)
+        faults = [checks[other] for other in _DISTORTED_BY.get(name, ())]
+        if status == "ok" and any(fault.status == "problem" or fault.allowed_for for fault in faults):
+            axes.set_xlabel(f"{axes.get_xlabel()}\nThe verdict allows for the other faults; these dots do not")
     else:
         canvas.say_instead(axes, "The fit passes through every row,\nso there are no residuals to show.")
 
@@ -75,7 +84,7 @@ def _level(axes: Axes, height: float) -> None:
 def _linearity(axes: Axes, fit: Fit, sample: Sample) -> None:
     residual = sample.residual if sample.weights is None else sample.residual * np.sqrt(sample.weights)
     _level(axes, 0)
-    cloud(axes, sample, sample.fitted, residual)
+    cropped_cloud(axes, sample, sample.fitted, residual)
     trend(axes, sample, sample.fitted, residual)
     axes.set(xlabel=_fitted_label(fit), ylabel="Residual" if sample.weights is None else "Weighted residual")
 
@@ -83,9 +92,10 @@ def _linearity(axes: Axes, fit: Fit, sample: Sample) -> None:
 def _homoscedasticity(axes: Axes, fit: Fit, sample: Sample) -> None:
     size = np.sqrt(np.abs(sample.std_residual))
     _level(axes, float(np.nanmean(size)))
-    cloud(axes, sample, sample.fitted, size)
+    cropped_cloud(axes, sample, sample.fitted, size)
     trend(axes, sample, sample.fitted, size, span=0.7)
-    axes.set(xlabel=_fitted_label(fit), ylabel="√|standardised residual|", ylim=(0, 1.08 * np.nanmax(size) or 1))
+    axes.set(xlabel=_fitted_label(fit), ylabel="√|standardised residual|")
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
 
 
 def _independence(axes: Axes, fit: Fit, sample: Sample) -> None:
@@ -93,7 +103,7 @@ def _independence(axes: Axes, fit: Fit, sample: Sample) -> None:
     _level(axes, 0)
     if len(rows) <= _MOST_JOINED:
         axes.plot(rows, sample.std_residual, color=DOTS, linewidth=0.7, alpha=0.5)
-    cloud(axes, sample, rows, sample.std_residual)
+    cropped_cloud(axes, sample, rows, sample.std_residual)
     trend(axes, sample, rows, sample.std_residual, span=max(0.1, min(0.5, 60 / len(rows))))
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 2.5, 5, 10]))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda row, _: f"{row:,.0f}"))
@@ -111,12 +121,7 @@ def _normality(axes: Axes, fit: Fit, sample: Sample) -> None:
     axes.plot(expected, expected, color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
     canvas.dots(axes, expected, found, alpha=0.85)
     canvas.legend(axes, {"99% range of each dot, if normal": band}, loc="upper left")
-    checks = fit.check()
-    others = checks.spread_varies or "problem" in (checks["linearity"].status, checks["influence"].status)
-    aside = "\nThe verdict allows for the other faults; these dots do not" * (
-        others and checks["normality"].status == "ok"
-    )
-    axes.set(xlabel=f"Expected of normal errors{aside}", ylabel="Standardised residual")
+    axes.set(xlabel="Expected of normal errors", ylabel="Standardised residual")
 
 
 def _influence(axes: Axes, fit: Fit, sample: Sample) -> None:
@@ -124,7 +129,7 @@ def _influence(axes: Axes, fit: Fit, sample: Sample) -> None:
     blamed = np.isin(sample.positions, fit.check()["influence"].rows)
     _level(axes, 0)
     cloud(axes, sample, leverage, residual)
-    canvas.dots(axes, leverage[blamed], residual[blamed], VERMILION, s=38, alpha=1, marker="D", zorder=5)
+    canvas.dots(axes, leverage[blamed], residual[blamed], VERMILION, s=38, alpha=1, marker="D", zorder=7)
     right, top = 1.3 * leverage.max() or 1.0, 1.3 * max(np.abs(residual).max(), 2.0)
     grid = np.linspace(0, min(right, 1.0), 400)[1:]
     contour = np.sqrt(fit.rank * (1 - grid) / grid)
@@ -134,6 +139,8 @@ def _influence(axes: Axes, fit: Fit, sample: Sample) -> None:
     axes.set(xlabel="Leverage", ylabel="Standardised residual", xlim=(-0.03 * right, right), ylim=(-top, top))
     worst = np.lexsort((-np.nan_to_num(sample.cooks_d, nan=np.inf), ~blamed))
     worst = worst[: min(int(blamed.sum()), _MOST_LABELLED) or 3]
+    named = worst[~blamed[worst]]
+    canvas.dots(axes, leverage[named], residual[named], INK, s=16, alpha=1, zorder=7)
     _label_rows(axes, sample.positions[worst], leverage[worst], residual[worst], right, top)
 
 

@@ -175,7 +175,7 @@ def partial_names(fit: Fit, most: int = _MOST_PARTIALS) -> list[str]:
     """The predictors worth a panel: any that the linearity check blames, then those with the clearest effects."""
     design, blamed = fit.model.design, fit.check()["linearity"].columns
     strength: dict[str, float] = {}
-    for coefficient, t in zip(design.coefficients, np.nan_to_num(np.abs(fit.t)), strict=True):
+    for coefficient, t in zip(design.coefficients, np.nan_to_num(np.abs(np.ravel(fit.t))), strict=True):
         for node in design.structure.terms[coefficient.term] if coefficient.term >= 0 else ():
             strength |= {name: max(strength.get(name, 0.0), t) for name in node.names()}
     chosen = sorted(strength, key=lambda name: (name not in blamed, -strength[name]))[:most]

@@ -80,6 +80,8 @@ def _image(figure: Picture, description: str) -> Image:
 
 def _contents(fit: Fit, new: Source | None) -> dict[str, Any]:
     checks, structure = fit.check(), fit.model.design.structure
+    r2, sigma = (fit.glance_columns()[key][0] for key in ("r2", "sigma"))
+    quality = [] if fit.many_responses else summary.quality_lines(fit)
     cards = sorted((_card(fit, name) for name in checks), key=lambda card: card.status != "problem")
     partials = partial_names(fit, _MOST_PARTIALS) if len(structure.predictors) > 1 else []
     return {
@@ -93,12 +95,12 @@ def _contents(fit: Fit, new: Source | None) -> dict[str, Any]:
         "cards": cards,
         "figures": {
             "Observations": f"{fit.n:,}",
-            "R²" if fit.model.solution.centred else "Uncentred R²": share(fit.r2),
-            "Typical error" + " at weight 1" * (structure.spec.weights is not None): number(fit.sigma),
+            "R²" if fit.model.solution.centred else "Uncentred R²": share(r2),
+            "Typical error" + " at weight 1" * (structure.spec.weights is not None): number(sigma),
         },
         "equation_terms": re.split(r" (?=[-+] [\d.])", summary.equation(fit.model)),
         "coefficients": summary.coefficient_parts(fit),
-        "quality": [*map(Paragraph, (*summary.quality_lines(fit), summary.rows_line(fit.model)))],
+        "quality": [*map(Paragraph, (*quality, summary.rows_line(fit.model)))],
         "notes": [Paragraph(note, "unknown") for note in fit.notes],
         "predictions": [] if new is None else _predictions(fit, new),
         "fit_images": [
