@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.transforms import Bbox
 from scipy.special import betaincinv, ndtri
 
 from betahat.checks import Verdict
@@ -145,14 +147,20 @@ def _influence(axes: Axes, fit: Fit, sample: Sample) -> None:
 
 
 def _label_rows(axes: Axes, positions: Array, x: Array, y: Array, right: float, top: float) -> None:
-    """Beside each dot, and moved towards the middle until clear of the labels already set."""
-    taken: list[tuple[float, float]] = []
-    for position, across, up in sorted(zip(positions, x, y, strict=True), key=lambda dot: -abs(dot[2])):
-        text, height = f"row {position + 1:,}", up + np.copysign(0.13 * top, up)
-        while any(abs(across - a) < 0.05 * len(text) * right and abs(height - b) < 0.13 * top for a, b in taken):
-            height -= np.copysign(0.045 * top, up)
-        taken.append((across, height))
-        side = -1 if across + 0.03 * len(text) * right > right else 1
+    """Each label takes the nearest place that is inside the panel, and clear of the other labels and their dots."""
+    panel = Bbox([[0, -top], [right, top]])
+    taken = [Bbox([[a, b], [a, b]]).padded(0.015 * right, 0.04 * top) for a, b in zip(x, y, strict=True)]
+    for position, across, up in zip(positions, x, y, strict=True):
+        text, places = f"row {position + 1:,}", []
+        for lift, side in product((0, 1, -1, 2, -2, 3, -3), (1, -1)):
+            near, height = across + side * 0.035 * right, up + 0.13 * lift * top
+            ends = sorted((near, near + side * 0.021 * len(text) * right))
+            box = Bbox([[ends[0], height - 0.06 * top], [ends[1], height + 0.06 * top]])
+            places.append(
+                (box.count_overlaps(taken) + 9 * (panel.count_contains(box.corners()) < 4), side, height, box)
+            )
+        _, side, height, box = min(places, key=lambda place: place[0])
+        taken.append(box)
         axes.annotate(
             text,
             (across, up),

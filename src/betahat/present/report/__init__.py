@@ -24,7 +24,8 @@ from betahat.present.plots.canvas import Picture, finished
 from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.diagnostics import MARKS, check_picture, status_words
 from betahat.present.plots.effects import fit_picture, partial_names, partial_picture
-from betahat.present.ranges import lacks_weights, shown_spread
+from betahat.present.predictions import predictions
+from betahat.present.ranges import lacks_weights
 from betahat.sources.base import Source
 
 if TYPE_CHECKING:
@@ -144,9 +145,7 @@ def _commands(checks: Checks, remedy: Remedy) -> list[str]:
 
 
 def _predictions(fit: Fit, new: Source) -> list[Part]:
-    from betahat.present.predictions import predictions
-
-    rows, parts = predictions(fit, new, 0.95, "mean" if lacks_weights(fit, new) else "prediction", shown_spread(fit))
+    rows, parts = predictions(fit, new, 0.95, "mean" if lacks_weights(fit, new) else "prediction", None)
     if len(rows) > _MOST_PREDICTIONS:
         raise BetahatError(
             f"A report lists up to {_MOST_PREDICTIONS} predictions, not {len(rows):,}. For more, use "
