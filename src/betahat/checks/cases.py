@@ -17,11 +17,11 @@ from betahat.fitting.predicting import NewRows
 from betahat.formula.evaluation import Evaluator, unwrapped
 from betahat.formula.functions import LEARNED
 from betahat.formula.structure import variable_label
-from betahat.formula.syntax import Node
+from betahat.formula.syntax import Node, name_node
 
 
 class Predictor(NamedTuple):
-    """A numeric predictor, or the fitted value, which has no nodes."""
+    """A numeric predictor; or the weights, which have no `variable`; or the fitted value, which has no `node` either."""
 
     variable: Node | None  # as the formula has it
     node: Node | None  # without any poly(), center() or scale()
@@ -30,7 +30,9 @@ class Predictor(NamedTuple):
     @property
     def label(self) -> str:
         """As messages name it."""
-        return "the fitted value" if self.node is None else self.node.label
+        if self.node is None:
+            return "the fitted value"
+        return "the weight" if self.variable is None else self.node.label
 
 
 class Factor(NamedTuple):
@@ -77,8 +79,9 @@ class Cases:
 
     @cached_property
     def predictors(self) -> list[Predictor]:
-        """One for a variable and all its powers; then the fitted value, unless one predictor alone decides it."""
-        structure, families = self.model.design.structure, {}
+        """One for a variable and all its powers; then any weights; then the fitted value, if it combines several."""
+        structure = self.model.design.structure
+        families: dict[frozenset[str], tuple[Node, Node]] = {}
         numeric = sorted(structure.numeric, key=lambda variable: unwrapped(variable).kind == "power")
         for variable in (*numeric, *structure.offsets):
             node = unwrapped(variable)
@@ -86,8 +89,11 @@ class Cases:
                 node = unwrapped(node.parts[0])
             families.setdefault(frozenset(node.names()), (variable, node))
         values = values_of(self.model, self.chunk, (node for _, node in families.values()))
-        found = [Predictor(*nodes, column) for nodes, column in zip(families.values(), values, strict=True)]
-        if len(found) + len(structure.factors) > 1:
+        found = [Predictor(*families[names], values=column) for names, column in zip(families, values, strict=True)]
+        several, weights = len(found) + len(structure.factors) > 1, structure.spec.weights
+        if weights is not None and frozenset([weights]) not in families:
+            found.append(Predictor(None, node := name_node(weights), values_of(self.model, self.chunk, [node])[0]))
+        if several:
             # Predicted afresh, since the response less the residual breaks ties in step with the response.
             found.append(Predictor(None, None, NewRows(self.model, self.chunk).predictions[0]))
         return [predictor for predictor in found if predictor.values.min() < predictor.values.max()]

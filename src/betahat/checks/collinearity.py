@@ -46,7 +46,8 @@ def check_collinearity(trials: Trials) -> Verdict:
     if worst < _MOST_INFLATION:
         if model.df_resid < _FEWEST_DF:
             return Verdict("unknown", "There are too few rows to tell how well the data pins down each effect.")
-        message = f"The predictors can be told apart: overlap widens no interval more than {number(math.sqrt(worst), 2)} times."
+        widening = number(math.sqrt(worst), 2)
+        message = f"The predictors can be told apart: overlap widens no interval more than {widening} times."
         if len(mains) + (model.design.lead is not None) < 2:
             message = "There are no two separate predictors that could be confused."
         elif worst < 1.1:
@@ -56,9 +57,9 @@ def check_collinearity(trials: Trials) -> Verdict:
     names = [term_label(mains[other].term) for other in (place, *_partners(mains, place))]
     names += [model.design.lead.label] if model.design.lead is not None and len(names) == 1 else []
     message = (
-        f"{names[0]} is nearly determined by {listing(names[1:]) or 'the other predictors'} (variance inflation {number(worst, 3)}), so the data "
-        f"cannot tell their effects apart, and its interval is {number(math.sqrt(worst), 2)} times as wide as it would be. "
-        "Predictions for rows like these are still sound."
+        f"{names[0]} is nearly determined by {listing(names[1:]) or 'the other predictors'} (variance inflation "
+        f"{number(worst, 3)}), so the data cannot tell their effects apart, and its interval is "
+        f"{number(math.sqrt(worst), 2)} times as wide as it would be. Predictions for rows like these are still sound."
     )
     return Verdict("problem", message, _remedy(trials, mains), tuple(names), figures={"vif": worst})
 
@@ -117,7 +118,7 @@ def _main_effects(model: Model) -> list[_Main]:
 
 def _inverse_root(mains: list[_Main]) -> tuple[Array, Array]:
     """A root of the inverse of the columns' correlations, and the place in `mains` of each of its rows."""
-    triangle = np.linalg.qr(np.hstack([main.within for main in mains]), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.hstack([main.within for main in mains]), mode="r"))
     np.fill_diagonal(triangle, np.copysign(np.maximum(np.abs(triangle.diagonal()), 1e-17), triangle.diagonal()))
     return np.linalg.inv(triangle), np.arange(len(mains)).repeat([main.columns.shape[1] for main in mains])
 
@@ -141,26 +142,26 @@ def _inflation(model: Model, mains: list[_Main]) -> Array:
     return np.where(found >= _MOST_INFLATION * by_chance, found, np.minimum(found, _MOST_INFLATION * (1 - 1e-9)))
 
 
-def _partners(mains: list[_Main], place: int) -> list[int]:
+def _partners(mains: list[_Main], place: int, least: float = 0.2) -> list[int]:
     """The predictors that do most to reproduce one, the strongest first."""
     root, owners = _inverse_root(mains)
     own = root[owners == place]
     strength = np.sqrt(np.bincount(owners, np.square(own @ root.T).sum(axis=0))) / np.linalg.norm(own @ own.T)
     strength[place] = 0.0
     order = np.argsort(-strength)[:_MOST_PARTNERS]
-    return [int(other) for other in order if strength[other] > max(0.2 * strength.max(), 0.05)]
+    return [int(other) for other in order if strength[other] > least * max(strength.max(), 0.25)]
 
 
 def _derived(cases: Cases, mains: list[_Main], inflation: Array) -> _Main | None:
     """An inflated column that the data holds as a ready-made power or product of others."""
-    known = {(predictor.variable,): predictor.values for predictor in cases.predictors}
+    known: dict[Term, Array] = {(found.variable,): found.values for found in cases.predictors if found.variable}
 
     def line(main: _Main) -> Array:
         return (known[main.term] - known[main.term].mean()) / np.ptp(known[main.term])
 
     for place in np.argsort(-inflation)[: min(_MOST_PARTNERS, int((inflation >= _MOST_INFLATION).sum()))]:
-        group = [mains[other] for other in sorted((place, *_partners(mains, place))) if mains[other].term in known]
-        for main in group:
+        group = [mains[other] for other in sorted((place, *_partners(mains, place, 0.0))) if mains[other].term in known]
+        for main in reversed(group):
             lines = [line(other) for other in group if other is not main]
             forms = [[a, a * a, a * a * a, a**4] for a in lines] + [[a, b, a * b] for a, b in combinations(lines, 2)]
             for form in forms:
@@ -197,8 +198,9 @@ def _remedy(trials: Trials, mains: list[_Main]) -> Remedy | None:
     if fewer is None or before is None:
         return None
     old, new = (share(1 - float(fit.solution.sse[0] / fit.solution.total[0])) for fit in (before, fewer))
+    cost = f"stays at {old}" if old == new else f"goes from {old} to {new}"
     advice = (
-        f"If you need separate effects, leave out {listing(map(term_label, dropped))}; the rest then carry the shared effect. "
-        f"Tried on the data, this ends the overlap, and R² {f'stays at {old}' if old == new else f'goes from {old} to {new}'}."
+        f"If you need steadier coefficients, leave out {listing(map(term_label, dropped))}; the rest then carry the "
+        f"shared effect. Tried on the data, this ends the overlap, and R² {cost}."
     )
     return Remedy(advice, formula, trials.options)

@@ -102,8 +102,8 @@ def _confirmed(refit: Refit, candidate: Candidate, left: Array, chance: float) -
 def _candidates(refit: Refit) -> tuple[list[Candidate], dict[str, int]]:
     """With how many bends were in the running, where most were screened out."""
     cases, tried = refit.cases, {}
-    predictors = [predictor for predictor in cases.predictors if predictor.node is not None]
-    fitted = cases.predictors[len(predictors) :]
+    predictors = [predictor for predictor in cases.predictors if predictor.variable is not None]
+    fitted = [predictor for predictor in cases.predictors if predictor.node is None]
     if len(predictors) > _MOST_CROSSED:
         tried = {"square": len(predictors), "wiggle": len(predictors)}
         predictors = _most_promising(refit, predictors)

@@ -13,7 +13,7 @@ from betahat.checks.outliers import Outliers, Residuals, find_outliers
 from betahat.checks.refit import Refit
 from betahat.checks.scatter import Scatter, find_scatter
 from betahat.checks.significance import explained_p
-from betahat.checks.verdict import alarm_level
+from betahat.checks.verdict import HINT_LEVEL, alarm_level
 from betahat.core.block import Array
 
 CURVE_LEVEL, SCATTER_LEVEL = 0.006, 0.014
@@ -49,7 +49,7 @@ def diagnose(cases: Cases) -> Diagnosis:
     if mended is not None and scatter.profiles:
         # A few rows where the spread is wide can pass for a bend, until they are weighted down.
         evened = find_curves(plain.on(plain.inside, scatter.relative))
-        if not real_curves(evened, level):
+        if not real_curves(evened, HINT_LEVEL):
             curves, mended = evened, None
             outliers, scatter, clean = _settled(plain, suspects, lone)
     return Diagnosis(outliers, np.setdiff1d(lone, outliers.entries), plain, curves, mended, scatter, clean)
@@ -103,7 +103,7 @@ def _lone(cases: Cases, whole: Residuals) -> Array:
     if len(lone) and any(
         len(term) > 1 and set(term) & set(model.design.structure.factors) for term in model.design.structure.terms
     ):
-        lone = lone[[_cell_size(cases, entry) > 1 + len(cases.predictors) for entry in lone]]
+        lone = lone[[_cell_size(cases, int(entry)) > 1 + len(cases.predictors) for entry in lone]]
     return lone
 
 
@@ -127,10 +127,10 @@ def _curve_through(
         # Some curve passes through any one far-off spot, so suspects that stand apart need more support.
         apart = suspects.leverage.min() > _APART * plain.leverage.max()
         borne_out = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df) < (
-            level / 4 if apart else 0.05
+            level / 4 if apart else HINT_LEVEL
         )
     else:
-        borne_out = narrow.sse < without.refit.sse * (1 + 8 / narrow.df)
+        borne_out = np.less(narrow.sse, without.refit.sse * (1 + 8 / narrow.df))
     if borne_out and not len(find_outliers(wider.cases, Residuals.of(mended.refit)).entries):
         return wider, curves, mended
     return None
@@ -160,4 +160,5 @@ def _judged_again(fit: Refit, before: Outliers, lone: Array, spread: Array | Non
     bend = np.abs(off_line - off_curve)[found.entries] / np.abs(found.residual)
     beyond = found.t * (1 - _EXTRAPOLATION_DOUBT * found.leverage * bend) > 2.5
     # A curve is unsure far from the other rows, but it does not clear a row that it misses by more than the line did.
-    return found.where(beyond).joined(before.where((np.abs(off_curve) > np.abs(off_line))[before.entries]))
+    worse = (np.abs(off_curve) > np.abs(off_line))[before.entries]
+    return found.where(beyond).joined(before.where(worse))

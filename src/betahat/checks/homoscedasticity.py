@@ -9,13 +9,14 @@ from betahat.checks.curves import find_curves, real_curves
 from betahat.checks.diagnosis import CURVE_LEVEL, SCATTER_LEVEL, Diagnosis, uneven_scatter
 from betahat.checks.scatter import Profile, height_at
 from betahat.checks.trials import Cure, Trials
-from betahat.checks.verdict import Remedy, Verdict, nothing_found
+from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, nothing_found
 from betahat.columns import level_text
 from betahat.core.block import Array
 from betahat.errors import listing
 from betahat.inference.covariance import Choice
 from betahat.present.numbers import digits_for, number
 
+_ENOUGH_DF = 40
 _RANGES = 'Prediction ranges need spread="varying", which follows the spread'
 
 
@@ -26,17 +27,20 @@ def check_homoscedasticity(trials: Trials, diagnosis: Diagnosis, cure: Cure | No
         message = "The errors are about the same size everywhere."
         if scatter.p < SCATTER_LEVEL:
             message = "The size of the errors varies a little, but too little to matter."
-        return nothing_found(
-            trials.model.df_resid, message, "whether the errors are the same size everywhere", p=scatter.p
-        )
+        elif scatter.p < HINT_LEVEL:
+            message = "The size of the errors may vary, but the signs of it are too weak to rely on."
+        question = "whether the errors are the same size everywhere"
+        return nothing_found(trials.model.df_resid, message, question, _ENOUGH_DF, p=scatter.p)
     finding, ratio = _finding(trials, scatter.profiles[0], diagnosis.clean.inside)
     columns = tuple(profile.along.label for profile in scatter.profiles)
     if len(columns) > 1:
         finding += f" They also vary with {listing(columns[1:])}."
     figures = {"p": scatter.p, "ratio": ratio}
     if kind != "classical":
-        default = "and is the default here" if kind.startswith("HC") else "as the command line does by itself"
-        message = f"{finding} The {kind} standard errors allow for that, but they mend only standard errors. {_RANGES} {default}."
+        default = "and is the default here" if kind.startswith("HC") else "and is the command line's default"
+        message = (
+            f"{finding} The {kind} standard errors allow for that, but they mend nothing else. {_RANGES} {default}."
+        )
         return Verdict("ok", message, None, columns, figures=figures, allowed_for=True)
     message = (
         f"{finding} The coefficients are still sound, but standard errors and p-values may not be, "
@@ -67,10 +71,8 @@ def _finding(trials: Trials, profile: Profile, inside: Array) -> tuple[str, floa
         )
     ratio = float(heights.max() / heights.min())
     weighted = "weighted " * (trials.structure.spec.weights is not None)
-    return (
-        f"The {weighted}errors are {number(ratio, 2)} times as large where {along.label} is {wide} as where it is {narrow}.",
-        ratio,
-    )
+    places_compared = f"where {along.label} is {wide} as where it is {narrow}"
+    return f"The {weighted}errors are {number(ratio, 2)} times as large {places_compared}.", ratio
 
 
 def _place(value: float, width: float) -> str:
@@ -82,13 +84,14 @@ def _remedy(trials: Trials, diagnosis: Diagnosis, cure: Cure | None, serial: Rem
     response, inside = trials.structure.responses[0].label, diagnosis.clean.inside
     if cure is not None and not uneven_scatter(cure.refit).profiles:
         return cure.reused("evens out the errors")
-    for transform in trials.transforms()[:1] if diagnosis.mended is None else ():
-        tried = trials.transformed(transform, inside)
+    if diagnosis.mended is None and "log" in trials.transforms():
+        tried = trials.transformed("log", inside)
         # A looser bar than for an alarm: the remedy must leave no hint of either fault.
         if uneven_scatter(tried).p > 0.1 and not real_curves(find_curves(tried), 10 * CURVE_LEVEL):
-            meaning = " Coefficients then describe proportional changes." * (transform == "log")
-            advice = f"Model {transform}({response}). Tried on the data, this evens out the errors and adds no curve.{meaning}"
-            return Remedy(advice, trials.formula(transform), trials.options)
+            advice = f"Model log({response}). Tried on the data, this evens out the errors and adds no curve."
+            return Remedy(
+                f"{advice} Coefficients then describe proportional changes.", trials.formula("log"), trials.options
+            )
     if serial is not None:
         advice = f"The HAC standard errors that allow for dependent rows allow for this too. {_RANGES}."
         return Remedy(advice, serial.formula, serial.options, serial.intervals)

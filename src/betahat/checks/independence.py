@@ -10,13 +10,13 @@ from betahat.checks.cases import Cases
 from betahat.checks.refit import Refit
 from betahat.checks.significance import neighbour_correlation
 from betahat.checks.trials import Trials
-from betahat.checks.verdict import Remedy, Verdict, alarm_level, nothing_found
+from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, alarm_level, nothing_found
 from betahat.core.block import Array
 from betahat.inference.covariance import Choice
 from betahat.present.numbers import number
 
 _LEVEL, _LEAST_CORRELATION = 0.004, 0.1
-_FEWEST_PAIRS = 5
+_FEWEST_PAIRS, _ENOUGH_DF = 5, 30
 
 
 def check_independence(trials: Trials, clean: Refit) -> Verdict:
@@ -31,11 +31,13 @@ def check_independence(trials: Trials, clean: Refit) -> Verdict:
     level = alarm_level(_LEVEL, clean.df)
     if not (p < level and abs(correlation) >= _LEAST_CORRELATION):
         message = "Neighbouring rows have unrelated errors."
-        if p < level:
-            message = f"The errors of neighbouring rows are related, but too weakly to matter (correlation {number(correlation, 2)})."
-        return nothing_found(cases.model.df_resid, message, "whether neighbouring rows have related errors", **figures)
+        if p < HINT_LEVEL:
+            why = "too weak to matter" if abs(correlation) < _LEAST_CORRELATION else "which could well be chance"
+            message = f"The errors of neighbouring rows have a correlation of {number(correlation, 2)}, {why}."
+        question = "whether neighbouring rows have related errors"
+        return nothing_found(cases.model.df_resid, message, question, _ENOUGH_DF, **figures)
     if _sorted_by_response(cases):
-        message = f"The rows are sorted by {response}, which by itself makes neighbours alike, so their order cannot show dependence."
+        message = f"The rows are sorted by {response}, which makes neighbours alike, so dependence cannot be judged."
         return Verdict("unknown", message, figures=figures)
     finding = f"Neighbouring rows have {'similar' if correlation > 0 else 'opposite'} errors (correlation {number(correlation, 2)})"
     if kind == "HAC" and trials.covariance.lags:
@@ -67,11 +69,9 @@ def _serial_correlation(refit: Refit, follows: Array) -> tuple[float, float]:
     expected = float(np.clip(-(links @ pairs) / room, -0.99, 0.99))
     most = 4 * math.sqrt(refit.sse / refit.df)  # so that two wild neighbours are not enough
     found = float(np.clip(neighbour_correlation(refit.residual.clip(-most, most), pairs), -0.9999, 0.9999))
-    z = (
-        abs(found - expected) * math.sqrt(pairs.sum() + 1)
-        if abs(expected) > 0.3
-        else (abs(math.atanh(found) - math.atanh(expected)) * math.sqrt(pairs.sum() - 1))
-    )
+    # Fisher's transformation suits a true correlation, but not the fixed one between the rows of a small level.
+    scale = math.atanh if abs(expected) < 0.3 else float
+    z = abs(scale(found) - scale(expected)) * math.sqrt(pairs.sum() - 1)
     return (found - expected) / (1 - found * expected), math.erfc(z / math.sqrt(2))
 
 

@@ -86,7 +86,8 @@ def _nothing(trials: Trials) -> Verdict:
 
 def _shift(move: Move) -> str:
     digits = digits_for(move.estimate, abs(move.new_estimate - move.estimate))
-    return f"the coefficient of {move.term} goes from {number(move.estimate, digits)} to {number(move.new_estimate, digits)}"
+    old, new = number(move.estimate, digits), number(move.new_estimate, digits)
+    return f"the coefficient of {move.term} goes from {old} to {new}"
 
 
 def _harm(moves: tuple[Move, ...], shrinkage: float, them: str) -> str:

@@ -11,7 +11,7 @@ from betahat.checks.curves import LEAST_SIZE, Curve, criterion, find_curves, rea
 from betahat.checks.diagnosis import CURVE_LEVEL, Diagnosis, uneven_scatter
 from betahat.checks.mending import Mended, mend
 from betahat.checks.trials import Cure, Trials
-from betahat.checks.verdict import Remedy, Verdict, nothing_found
+from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, nothing_found
 from betahat.errors import listing
 from betahat.fitting.model import Model
 from betahat.formula.terms import Term
@@ -30,6 +30,8 @@ def check_linearity(trials: Trials, diagnosis: Diagnosis) -> tuple[Verdict, Cure
             message = "The model has no predictor that could bend or interact in a way that it misses."
         elif curves and curves[0].p < CURVE_LEVEL:
             message = f"There is a faint curve, but at under {LEAST_SIZE:.0%} of the noise it is too small to matter."
+        elif curves and curves[0].p < HINT_LEVEL:
+            message = "The residuals hint at a curve or an interaction, but too weakly to rely on."
         return nothing_found(trials.model.df_resid, message, "whether the relationship is straight", **figures), None
     real = real_curves(curves, 2 * CURVE_LEVEL)
     curve = next((curve for curve in real if curve.candidate.kind != "fitted"), real[0])
@@ -90,7 +92,8 @@ def _remedy(trials: Trials, diagnosis: Diagnosis, mended: Mended, transform: str
         named = listing("an intercept" if term == "1" else term for term in terms)
         changes.append(f"{'use' if dropped else 'add'} {named}{instead}")
     change = " and ".join(changes)
-    advice = f"{change[0].upper()}{change[1:]}. Tried on the data, this {'reduces' if mended.left else 'removes'} the pattern"
+    effect = "reduces" if mended.left else "removes"
+    advice = f"{change[0].upper()}{change[1:]}. Tried on the data, this {effect} the pattern"
     if transform is None:
         before = math.sqrt(diagnosis.plain.sse / diagnosis.plain.df) * _error(trials.model)
         if _error(model) < 0.99 * before:
@@ -99,7 +102,9 @@ def _remedy(trials: Trials, diagnosis: Diagnosis, mended: Mended, transform: str
 
 
 def _criterion(mended: Mended) -> float:
-    return criterion(mended.refit, mended.refit.sse, sum(len(step.columns) for step in mended.steps))
+    """A term that may take a variable's place counts for less than a column."""
+    columns = sum(len(step.columns) if step.replaces is None else 0.4 for step in mended.steps)
+    return criterion(mended.refit, mended.refit.sse, columns)
 
 
 def _error(model: Model) -> float:

@@ -62,7 +62,8 @@ def _best_step(refit: Refit, candidate: Candidate) -> Step | None:
     """The simplest of those that do about as well as the best."""
     if candidate.kind == "interaction":
         return Step((":".join(_term(refit, along) for along in candidate.along),), candidate.columns)
-    assert isinstance(predictor := candidate.along[0], Predictor)
+    predictor = candidate.along[0]
+    assert isinstance(predictor, Predictor)
     scored = []
     for step, cost in _bends(refit, predictor):
         left = refit.leftover(step.columns)
@@ -92,11 +93,13 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Step, float]]:
         for term, cost in shapes.items():
             yield _step(cases, [term], predictor.variable), cost
     width = float(values.max() - values.min())
-    knots = np.unique(quantiles(values, np.linspace(0.05, 0.95, 37)))
-    left = refit.leftover(np.abs(predictor.values - knots[:, None]) / width)
-    best = np.nan_to_num((left @ refit.residual) ** 2 / np.einsum("ij,ij->i", left, left)).argmax()
-    choices = [(knots[[best]], 2.0), *((quantiles(values, np.arange(1, n + 1) / (n + 1)), n + 0.5) for n in (3, 7))]
+    knots = np.unique(quantiles(values, np.linspace(0.05, 0.95, 13)))
     middle = float(knots[-1] - knots[0]) or width
+    for _ in range(3):
+        left = refit.leftover(np.abs(predictor.values - knots[:, None]) / width)
+        best = int(np.nan_to_num((left @ refit.residual) ** 2 / np.einsum("ij,ij->i", left, left)).argmax())
+        corner, knots = knots[[best]], np.linspace(knots[max(best - 1, 0)], knots[min(best + 1, len(knots) - 1)], 9)
+    choices = [(corner, 2.0), *((quantiles(values, np.arange(1, n + 1) / (n + 1)), n + 0.5) for n in (3, 7))]
     for chosen, cost in choices:
         yield _step(cases, list(dict.fromkeys(f"abs({_less(plain, knot, middle)})" for knot in chosen))), cost
 

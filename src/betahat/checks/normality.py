@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from betahat.checks.curves import find_curves, real_curves
 from betahat.checks.diagnosis import CURVE_LEVEL, uneven_scatter
 from betahat.checks.refit import Refit
+from betahat.checks.shape import is_misshapen, long_tails
 from betahat.checks.shapiro import shapiro_wilk
 from betahat.checks.spread import spread_of
 from betahat.checks.trials import Cure, Trials
-from betahat.checks.verdict import Remedy, Verdict, alarm_level, nothing_found
+from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, alarm_level, nothing_found
 from betahat.core.block import Array
 from betahat.inference.distributions import t_critical
 from betahat.present.numbers import percent
 
-_LEVEL, _FEWEST_DF = 0.003, 10  # the level is for each of the two tests
-# t errors on 7 degrees of freedom fall about this short of Shapiro and Wilk's W of 1, and of Geary's ratio.
-_LEAST_SHORTFALL, _LEAST_TAIL_SHORTFALL = 0.015, 0.035
+_LEVEL, _TAIL_HINT_LEVEL = 0.007, 0.02
+_FEWEST_DF, _ENOUGH_DF = 10, 40  # for an alarm, and for an all-clear
+_FEW = 1000  # rows, beyond which long tails show plainly without their far end
 _ENOUGH_FOR_COEFFICIENTS = 50  # residual degrees of freedom, from which estimates are near normal anyway
 
 
@@ -27,11 +26,18 @@ def check_normality(trials: Trials, clean: Refit, cure: Cure | None) -> Verdict:
     """On the residuals that are left once odd rows, curves and unequal spread are allowed for."""
     residual = clean.standardised()[1] if clean.has_noise and clean.df >= _FEWEST_DF else np.empty(0)
     (w, p), df = shapiro_wilk(residual), trials.model.df_resid
-    if not _departs(residual, alarm_level(_LEVEL, clean.df)):
+    level = alarm_level(_LEVEL, clean.df)
+    # Outliers were left out. If the rest hint at long tails too, they were probably the far end of those tails.
+    hinted = (
+        0 < len(residual) < _FEW
+        and clean.count < trials.cases.fair.sum()
+        and long_tails(residual)[1] < _TAIL_HINT_LEVEL
+    )
+    if not (hinted or is_misshapen(residual, level)):
         message = "The errors are close to bell-shaped."
-        if p < _LEVEL:
-            message = "The errors are not exactly bell-shaped, but close enough for prediction ranges."
-        return nothing_found(df, message, "whether the errors are bell-shaped", w=w, p=p)
+        if p < HINT_LEVEL:
+            message = "The errors are not exactly bell-shaped, but nothing shows them to be far enough off to matter."
+        return nothing_found(df, message, "whether the errors are bell-shaped", _ENOUGH_DF, w=w, p=p)
     residual = (residual - residual.mean()) / residual.std()
     skewness, kurtosis = float(np.mean(residual**2 * residual)), float(np.mean(np.square(residual**2)))
     harm = (
@@ -42,16 +48,6 @@ def check_normality(trials: Trials, clean: Refit, cure: Cure | None) -> Verdict:
     message = f"{_finding(trials, residual, skewness, kurtosis)} {harm}"
     figures = {"w": w, "p": p, "skewness": skewness, "kurtosis": kurtosis}
     return Verdict("problem", message, _remedy(trials, clean, skewness, cure), figures=figures)
-
-
-def _departs(residual: Array, level: float) -> bool:
-    """By Shapiro-Wilk, or by Geary's ratio of the mean size to the root mean square, which is keener on long tails."""
-    (w, p), n = shapiro_wilk(residual), len(residual)
-    if math.isnan(w) or (p < level and 1 - w >= _LEAST_SHORTFALL):
-        return not math.isnan(w)
-    shortfall = math.sqrt(2 / math.pi) - float(np.abs(residual - residual.mean()).mean() / residual.std())
-    z = (shortfall + 0.2 / n) * math.sqrt(n / (1 - 3 / math.pi))
-    return shortfall >= _LEAST_TAIL_SHORTFALL and math.erfc(z / math.sqrt(2)) / 2 < level
 
 
 def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) -> str:
@@ -66,11 +62,9 @@ def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) 
             f"{percent(float(np.mean(residual > reach)), 2)} of the rows lie above a 95% range and "
             f"{percent(float(np.mean(residual < -reach)), 2)} below it, instead of 2.5% each."
         )
-    shape = (
-        "have long tails: most are small and a few are very large"
-        if kurtosis > 3.3
-        else "are flatter or lumpier than a bell curve"
-    )
+    shape = "are flatter or lumpier than a bell curve"
+    if kurtosis > 3.3:
+        shape = f"have long tails: most are small, but a few reach {np.abs(residual).max():.0f} times the usual size"
     half, most = (
         percent(float(np.mean(np.abs(residual) <= t_critical(level, np.inf))), 3 if level > 0.9 else 2)
         for level in (0.5, 0.99)
@@ -79,15 +73,15 @@ def _finding(trials: Trials, residual: Array, skewness: float, kurtosis: float) 
 
 
 def _remedy(trials: Trials, clean: Refit, skewness: float, cure: Cure | None) -> Remedy | None:
-    if cure is not None and cure.refit.has_noise and not _departs(cure.refit.standardised()[1], _LEVEL):
+    if cure is not None and cure.refit.has_noise and not is_misshapen(cure.refit.standardised()[1], _LEVEL):
         return cure.reused("makes the errors bell-shaped")
     response = trials.structure.responses[0].label
     for transform in trials.transforms() if skewness > 0 else ():
         tried = trials.transformed(transform, clean.inside)
-        if not tried.has_noise or _departs(tried.standardised()[1], 5 * _LEVEL):
+        if not tried.has_noise or is_misshapen(tried.standardised()[1], 4 * _LEVEL):
             continue
         if not (uneven_scatter(tried).profiles or real_curves(find_curves(tried), CURVE_LEVEL)):
-            advice = f"Model {transform}({response}). Tried on the data, this makes the errors bell-shaped and adds no other fault."
+            advice = f"Model {transform}({response}). Tried on the data, this makes the errors bell-shaped."
             return Remedy(advice, trials.formula(transform), trials.options)
     if not spread_of(trials.cases).tail_levels:
         return None

@@ -20,7 +20,7 @@ _DOMINANT = 3.0  # about a Cook's distance
 _LEAST_STRAY = 6.0  # standard deviations
 # Beside normal residuals and beside long-tailed ones: how many times further out than the next row a stray lies, and
 # by how many standard errors a row must move the fit.
-_GAP, _PULL = (1.8, 4.0), (2.0, 2.5)
+_GAP, _PULL = (1.8, 4.0), (2.0, 3.0)
 
 
 class Without(NamedTuple):

@@ -1,4 +1,4 @@
-"""How the residuals' standard deviation follows the predictors: found by tests, then fitted as a product of profiles."""
+"""How the residuals' standard deviation follows the predictors: found by tests, fitted as a product of profiles."""
 
 from __future__ import annotations
 

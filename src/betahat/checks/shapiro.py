@@ -32,9 +32,9 @@ def shapiro_wilk(values: Array) -> tuple[float, float]:
         return w, max(0.0, 6 / math.pi * (math.asin(math.sqrt(w)) - math.pi / 3))
     shortfall = math.log(1 - w)
     if n > 11:
-        z = (shortfall - np.polyval(_MANY_MEAN, math.log(n))) / math.exp(np.polyval(_MANY_LOG_SD, math.log(n)))
+        z = float(shortfall - np.polyval(_MANY_MEAN, math.log(n))) / math.exp(np.polyval(_MANY_LOG_SD, math.log(n)))
     elif (room := 0.459 * n - 2.273 - shortfall) > 0:
-        z = (-math.log(room) - np.polyval(_FEW_MEAN, n)) / math.exp(np.polyval(_FEW_LOG_SD, n))
+        z = float(-math.log(room) - np.polyval(_FEW_MEAN, n)) / math.exp(np.polyval(_FEW_LOG_SD, n))
     else:
         z = math.inf
     return w, math.erfc(z / math.sqrt(2)) / 2

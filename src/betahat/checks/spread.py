@@ -9,17 +9,17 @@ import numpy as np
 from betahat.checks.cases import Cases, Factor, Predictor, quantiles, values_of
 from betahat.checks.sample import draw_sample
 from betahat.checks.scatter import find_scatter, height_at
-from betahat.checks.shapiro import shapiro_wilk
+from betahat.checks.shape import is_misshapen
 from betahat.core.block import Array
 from betahat.fitting.predicting import NewRows
 from betahat.fitting.rows import Rows
-from betahat.formula.syntax import parse_expression
+from betahat.formula.syntax import name_node, parse_expression
 from betahat.inference.distributions import t_critical
 from betahat.sources.base import quietly
 
 # Following a pattern that is not there costs a range little, so the bar is lower than for an alarm.
 _PATTERN_LEVEL = 0.1
-_SHAPE_LEVEL, _FEWEST_FOR_SHAPE, _FEWEST_BEYOND = 0.01, 100, 5
+_SHAPE_LEVEL, _FEWEST_FOR_SHAPE, _FEWEST_BEYOND = 0.02, 50, 5
 _TAIL_LEVELS = (0.25, 0.5, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
 
@@ -40,8 +40,7 @@ class Spread(NamedTuple):
         """How far the noise of a row of weight 1 reaches to either side, in the user's units."""
         relative = np.ones(new.chunk.rows)
         for text, knots, heights in zip(self.variables, self.knots, self.heights, strict=True):
-            values = values_of(new.model, new.chunk, [parse_expression(text)])[0] if text else new.predictions[0]
-            relative *= height_at(values, knots, heights)
+            relative *= height_at(_variable(new, text), knots, heights)
         for text, ratios in zip(self.factors, self.ratios, strict=True):
             relative *= ratios[new.replayed.codes[text]]
         return relative * (self.scale * self.multiple(level))
@@ -50,6 +49,18 @@ class Spread(NamedTuple):
         """How many standard deviations hold a share `level` of the noise."""
         ratio = np.interp(level, self.tail_levels, self.tail_ratios) if self.tail_levels else 1.0
         return float(t_critical(level, self.df) * ratio)
+
+
+def _variable(new: NewRows, text: str) -> Array:
+    if not text:
+        return new.predictions[0]
+    node = parse_expression(text)
+    if node.names() == [new.model.design.structure.spec.weights] and node.names()[0] not in new.chunk.columns:
+        node = name_node("(weights)")  # given beside the new rows, and not in the column that the fit used
+        return (
+            values_of(new.model, new.chunk, [node])[0] if node.value in new.chunk.columns else np.ones(new.chunk.rows)
+        )
+    return values_of(new.model, new.chunk, [node])[0]
 
 
 def learn_spread(rows: Rows) -> Spread:
@@ -82,9 +93,10 @@ def spread_of(cases: Cases) -> Spread:
 
 
 def _tails(residual: Array) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if len(residual) < _FEWEST_FOR_SHAPE or not shapiro_wilk(residual)[1] < _SHAPE_LEVEL:
+    if len(residual) < _FEWEST_FOR_SHAPE or not is_misshapen(residual, _SHAPE_LEVEL):
         return (), ()
     levels = [level for level in _TAIL_LEVELS if (1 - level) * len(residual) >= _FEWEST_BEYOND - 1e-9]
+    levels.append(len(residual) / (len(residual) + 1))
     # One more observation falls below the kth of n with chance k/(n + 1).
     reaches = quantiles(np.abs(residual), ((level * (len(residual) + 1) - 1) / (len(residual) - 1) for level in levels))
     return tuple(levels), tuple(float(r / t_critical(level, np.inf)) for r, level in zip(reaches, levels, strict=True))

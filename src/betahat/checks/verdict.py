@@ -12,6 +12,7 @@ from betahat.core.block import Array
 
 Status = Literal["ok", "problem", "unknown"]
 ENOUGH_DF = 20  # with fewer residual degrees of freedom, a large fault often goes unseen
+HINT_LEVEL = 0.05  # a p-value that is worth a mention, though not an alarm
 
 
 class IntervalChange(NamedTuple):
@@ -107,9 +108,9 @@ class Verdict:
         }
 
 
-def nothing_found(df: int, message: str, question: str, **figures: float) -> Verdict:
+def nothing_found(df: int, message: str, question: str, enough: int = ENOUGH_DF, /, **figures: float) -> Verdict:
     """`message` if there were rows enough to find a fault; else that `question` stays open."""
-    if df < ENOUGH_DF:
+    if df < enough:
         return Verdict("unknown", f"There are too few rows to tell {question}.", figures=figures)
     return Verdict("ok", message, figures=figures)
 
