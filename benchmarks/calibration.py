@@ -75,6 +75,10 @@ def fan_coverage(n: int, runs: int, spread: str) -> np.ndarray:
     return np.mean(held, axis=0)
 
 
+def _percents(*shares: float) -> str:
+    return " / ".join(f"{round(100 * share, 1):g}" for share in shares)
+
+
 def _print_row(cells: Iterable[str]) -> None:
     print(f"| {' | '.join(cells)} |", flush=True)
 
@@ -98,12 +102,9 @@ def _print_recipes(chosen: Sequence[Recipe], runs: dict[int, int]) -> None:
         cells = []
         for n, count in runs.items():
             found = simulate(recipe, n, count, with_usual=True) if n >= recipe.fewest_rows else []
-            texts = [
-                f"{100 * r.found:.3g} / {100 * r.blamed:.2g}" if recipe.faults else f"{100 * r.blamed:.2g}"
-                for r in found
-            ]
-            cells.append("{} ({})".format(*texts).replace("1e+02", "100") if texts else "")
-            all_ok += [f"{100 * found[0].all_ok:.3g}"] if recipe.name == "clean" else []
+            texts = [_percents(*(each[:2] if recipe.faults else [each.blamed])) for each in found]
+            cells.append("{} ({})".format(*texts) if texts else "")
+            all_ok += [_percents(found[0].all_ok)] if recipe.name == "clean" else []
         _print_row([recipe.name, *cells])
     if all_ok:
         _print_row(["*clean: all six ok*", *all_ok])

@@ -218,3 +218,22 @@ def test_small_checks_load_no_heavy_library():
         f"assert not sys.modules.keys() & {set(heavy)}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_weights_are_checked_too(base, problems):
+    data = base(2000) | {"w": np.random.default_rng(4).lognormal(0, 1, 2000)}
+    assert not problems(bh.ols("y ~ x", data | {"y": data["x"] + data["e"] / np.sqrt(data["w"])}, weights="w"))
+    wrong = bh.ols("y ~ x + z", data, weights="w")
+    assert wrong.check()["homoscedasticity"].columns == ("the weight",)
+    ranges = wrong.predict_interval({"x": [5.0, 5.0], "z": 0.0}, weights=[0.5, 3.0], spread="varying")
+    assert_close((ranges["high"] - ranges["low"]) / 2, [1.96, 1.96], rtol=0.1)
+
+
+def test_dependent_rows_seldom_pass_for_a_curve(problems):
+    alarms, firm = [], np.arange(600) % 30
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        walk = {"t": np.arange(200), "y": rng.normal(size=200).cumsum()}
+        firms = {"x": rng.normal(size=30)[firm], "y": rng.normal(size=30)[firm] + rng.normal(size=600)}
+        alarms += [problems(bh.ols("y ~ t", walk)), problems(bh.ols("y ~ x", firms, cluster=firm))]
+    assert sum("linearity" in found for found in alarms) <= 0.1 * len(alarms)

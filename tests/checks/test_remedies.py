@@ -165,3 +165,12 @@ def test_six_houses_are_too_few_to_clear():
     assert {verdict.status for verdict in checks.values()} == {"unknown"}
     assert len(verdict_parts(checks)) == 2
     assert json.loads(run("check", HOUSES, "price ~ sq_ft", "--strict", "--json").out)["checks"].keys() == checks.keys()
+
+
+def test_prices_get_logarithms_on_both_sides(base, problems):
+    data = base()
+    area = 1500 * np.exp(0.4 * data["z"])
+    data |= {"area": area, "price": 300 * area**0.9 * np.exp(0.01 * data["x"] + 0.2 * data["e"])}
+    remedy = bh.ols("price ~ area + x", data).check()["homoscedasticity"].remedy
+    assert remedy.formula == "log(price) ~ x + log(area)"
+    assert not problems(applied(remedy, data))

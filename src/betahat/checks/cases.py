@@ -21,7 +21,7 @@ from betahat.formula.syntax import Node, name_node
 
 
 class Predictor(NamedTuple):
-    """A numeric predictor; or the weights, which have no `variable`; or the fitted value, which has no `node` either."""
+    """A numeric predictor; or the weights, with no `variable`; or the fitted value, with no `node` either."""
 
     variable: Node | None  # as the formula has it
     node: Node | None  # without any poly(), center() or scale()

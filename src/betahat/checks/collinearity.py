@@ -17,7 +17,7 @@ from betahat.errors import listing
 from betahat.fitting.model import Model
 from betahat.formula.structure import term_label
 from betahat.formula.terms import Term
-from betahat.present.numbers import number, share
+from betahat.present.numbers import BLANK, number, share
 
 _MOST_INFLATION = 10.0
 _FEWEST_DF = 5  # in fewer rows, how predictors go together is an accident of the sample
@@ -55,7 +55,7 @@ def check_collinearity(trials: Trials) -> Verdict:
         return Verdict("ok", message, figures={"vif": worst})
     place = int(inflation.argmax())
     names = [term_label(mains[other].term) for other in (place, *_partners(mains, place))]
-    names += [model.design.lead.label] if model.design.lead is not None and len(names) == 1 else []
+    names += [term_label((model.design.lead,))] if model.design.lead is not None and len(names) == 1 else []
     message = (
         f"{names[0]} is nearly determined by {listing(names[1:]) or 'the other predictors'} (variance inflation "
         f"{number(worst, 3)}), so the data cannot tell their effects apart, and its interval is "
@@ -198,7 +198,7 @@ def _remedy(trials: Trials, mains: list[_Main]) -> Remedy | None:
     if fewer is None or before is None:
         return None
     old, new = (share(1 - float(fit.solution.sse[0] / fit.solution.total[0])) for fit in (before, fewer))
-    cost = f"stays at {old}" if old == new else f"goes from {old} to {new}"
+    cost = f"goes from {old} to {new}" if old != new else f"stays at {old}" if old != BLANK else "stays undefined"
     advice = (
         f"If you need steadier coefficients, leave out {listing(map(term_label, dropped))}; the rest then carry the "
         f"shared effect. Tried on the data, this ends the overlap, and R² {cost}."

@@ -19,6 +19,7 @@ from betahat.core.block import Array
 CURVE_LEVEL, SCATTER_LEVEL = 0.006, 0.014
 LEAST_UNEVENNESS = 0.09  # the standard deviation, over the rows, of the logarithm of their spread
 _LONE_LEVERAGE = 0.99
+_PLAIN_GAIN = 15.0  # in the information criterion
 _APART = 2.0  # times the leverage of any other row
 _EXTRAPOLATION_DOUBT = 0.6  # the share of a mended curve's bend that may be wrong at a far-out row
 
@@ -43,13 +44,15 @@ def diagnose(cases: Cases) -> Diagnosis:
     level = alarm_level(CURVE_LEVEL, plain.df)
     curves = find_curves(plain)
     mended = mend(plain, curves) if real_curves(curves, level) else None
+    if mended is not None and len(mended.refit.added) > 1 and (simpler := _without_far_row(plain, mended)) is not None:
+        plain, curves, mended = simpler
     if len(suspects.entries) and (through := _curve_through(plain, mended, suspects, lone, level)) is not None:
         plain, curves, mended = through
     outliers, scatter, clean = _settled(plain if mended is None else mended.flexible(), suspects, lone)
     if mended is not None and scatter.profiles:
         # A few rows where the spread is wide can pass for a bend, until they are weighted down.
         evened = find_curves(plain.on(plain.inside, scatter.relative))
-        if not real_curves(evened, HINT_LEVEL):
+        if not (real_curves(evened, HINT_LEVEL) or any(curve.gain > _PLAIN_GAIN for curve in evened)):
             curves, mended = evened, None
             outliers, scatter, clean = _settled(plain, suspects, lone)
     return Diagnosis(outliers, np.setdiff1d(lone, outliers.entries), plain, curves, mended, scatter, clean)
@@ -109,6 +112,17 @@ def _lone(cases: Cases, whole: Residuals) -> Array:
 
 def _cell_size(cases: Cases, entry: int) -> int:
     return int(np.all([factor.codes == factor.codes[entry] for factor in cases.factors], axis=0).sum())
+
+
+def _without_far_row(plain: Refit, mended: Mended) -> tuple[Refit, list[Curve], Mended] | None:
+    """The noise that a curve adds can hide an outlier, which then shows as terms that only it needs."""
+    second, furthest = np.argsort(plain.leverage)[-2:]
+    if plain.leverage[furthest] < 2 * _APART * plain.leverage[second]:
+        return None
+    curves = find_curves(narrow := plain.on(_except(plain.inside, np.array([furthest]))))
+    simpler = mend(narrow, curves)
+    is_simpler = real_curves(curves, CURVE_LEVEL) and 0 < len(simpler.refit.added) < len(mended.refit.added)
+    return (narrow, curves, simpler) if is_simpler else None
 
 
 def _curve_through(

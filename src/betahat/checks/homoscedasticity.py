@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from betahat.checks.cases import Factor, quantiles
-from betahat.checks.curves import find_curves, real_curves
-from betahat.checks.diagnosis import CURVE_LEVEL, SCATTER_LEVEL, Diagnosis, uneven_scatter
+from betahat.checks.diagnosis import SCATTER_LEVEL, Diagnosis, uneven_scatter
+from betahat.checks.rewriting import Rewrite, logged, rewrite
 from betahat.checks.scatter import Profile, height_at
-from betahat.checks.trials import Cure, Trials
+from betahat.checks.trials import Trials
 from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, nothing_found
 from betahat.columns import level_text
 from betahat.core.block import Array
@@ -20,8 +20,19 @@ _ENOUGH_DF = 40
 _RANGES = 'Prediction ranges need spread="varying", which follows the spread'
 
 
-def check_homoscedasticity(trials: Trials, diagnosis: Diagnosis, cure: Cure | None, serial: Remedy | None) -> Verdict:
-    """`cure` and `serial` are the remedies for a curve and for dependence, which may serve here too."""
+def evening_rewrite(trials: Trials, diagnosis: Diagnosis) -> Rewrite | None:
+    """Where there is no curve: a log response, with logarithms of predictors if need be, that evens out the errors."""
+    if not diagnosis.scatter.profiles or diagnosis.mended is not None:
+        return None
+    tried = logged(trials, diagnosis.clean.inside)
+    if tried is None or tried.left or not all(step.terms[0].startswith("log(") for step in tried.steps):
+        return None
+    # A looser bar than for an alarm, since the remedy should leave no hint of the fault.
+    return rewrite(trials, tried, "log") if uneven_scatter(tried.refit).p > HINT_LEVEL else None
+
+
+def check_homoscedasticity(trials: Trials, diagnosis: Diagnosis, new: Rewrite | None, serial: Remedy | None) -> Verdict:
+    """`new` is a formula with another response, and `serial` the remedy for dependence; either may serve here."""
     scatter, kind = diagnosis.scatter, trials.covariance.kind
     if not scatter.profiles:
         message = "The errors are about the same size everywhere."
@@ -46,7 +57,7 @@ def check_homoscedasticity(trials: Trials, diagnosis: Diagnosis, cure: Cure | No
         f"{finding} The coefficients are still sound, but standard errors and p-values may not be, "
         "and a prediction range of constant width is too narrow in some places and too wide in others."
     )
-    return Verdict("problem", message, _remedy(trials, diagnosis, cure, serial), columns, figures=figures)
+    return Verdict("problem", message, _remedy(trials, new, serial), columns, figures=figures)
 
 
 def _finding(trials: Trials, profile: Profile, inside: Array) -> tuple[str, float]:
@@ -80,18 +91,9 @@ def _place(value: float, width: float) -> str:
     return number(float(f"{value:.{digits}g}"), digits)
 
 
-def _remedy(trials: Trials, diagnosis: Diagnosis, cure: Cure | None, serial: Remedy | None) -> Remedy:
-    response, inside = trials.structure.responses[0].label, diagnosis.clean.inside
-    if cure is not None and not uneven_scatter(cure.refit).profiles:
-        return cure.reused("evens out the errors")
-    if diagnosis.mended is None and "log" in trials.transforms():
-        tried = trials.transformed("log", inside)
-        # A looser bar than for an alarm: the remedy must leave no hint of either fault.
-        if uneven_scatter(tried).p > 0.1 and not real_curves(find_curves(tried), 10 * CURVE_LEVEL):
-            advice = f"Model log({response}). Tried on the data, this evens out the errors and adds no curve."
-            return Remedy(
-                f"{advice} Coefficients then describe proportional changes.", trials.formula("log"), trials.options
-            )
+def _remedy(trials: Trials, new: Rewrite | None, serial: Remedy | None) -> Remedy:
+    if new is not None and not uneven_scatter(new.refit).profiles:
+        return new.remedy(trials, "evens out the errors, which are then in proportion to the prediction")
     if serial is not None:
         advice = f"The HAC standard errors that allow for dependent rows allow for this too. {_RANGES}."
         return Remedy(advice, serial.formula, serial.options, serial.intervals)

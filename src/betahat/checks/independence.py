@@ -39,7 +39,8 @@ def check_independence(trials: Trials, clean: Refit) -> Verdict:
     if _sorted_by_response(cases):
         message = f"The rows are sorted by {response}, which makes neighbours alike, so dependence cannot be judged."
         return Verdict("unknown", message, figures=figures)
-    finding = f"Neighbouring rows have {'similar' if correlation > 0 else 'opposite'} errors (correlation {number(correlation, 2)})"
+    relation = "similar" if correlation > 0 else "opposite"
+    finding = f"Neighbouring rows have {relation} errors (correlation {number(correlation, 2)})"
     if kind == "HAC" and trials.covariance.lags:
         return Verdict("ok", f"{finding}, which the HAC standard errors allow for.", figures=figures, allowed_for=True)
     if cases.clusters:

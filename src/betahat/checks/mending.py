@@ -15,7 +15,7 @@ from betahat.core.block import Array
 from betahat.formula.syntax import Node, parse_expression
 
 _LEVEL, _HINT_LEVEL, _MOST_STEPS = 0.01, 0.3, 6
-_NEGLIGIBLE = 0.004  # a share of the squared error that is not worth a more complicated formula
+NEGLIGIBLE = 0.004  # a share of the squared error that is not worth a more complicated formula
 
 
 class Step(NamedTuple):
@@ -50,7 +50,7 @@ def mend(refit: Refit, curves: list[Curve]) -> Mended:
     while real_curves(curves, _LEVEL) and len(steps) < _MOST_STEPS:
         # A bend along the fitted value has no term of its own, but one of its causes will be close behind.
         named = [curve for curve in curves if curve.candidate.kind != "fitted" and curve.p < 0.2]
-        step = _best_step(refit, (real_curves(named, _LEVEL) or named)[0].candidate) if named else None
+        step = _best_step(refit, [curve.candidate for curve in real_curves(named, _LEVEL) or named])
         if step is None:
             break
         steps.append(step)
@@ -58,19 +58,21 @@ def mend(refit: Refit, curves: list[Curve]) -> Mended:
     return Mended(steps, refit, curves)
 
 
-def _best_step(refit: Refit, candidate: Candidate) -> Step | None:
+def _best_step(refit: Refit, candidates: list[Candidate]) -> Step | None:
     """The simplest of those that do about as well as the best."""
-    if candidate.kind == "interaction":
-        return Step((":".join(_term(refit, along) for along in candidate.along),), candidate.columns)
-    predictor = candidate.along[0]
-    assert isinstance(predictor, Predictor)
+    # Where two predictors go together, a bend along one passes for their interaction, so both are tried.
+    bent = {id(along): along for each in candidates[:2] for along in each.along if isinstance(along, Predictor)}
+    choices = [choice for predictor in bent.values() for choice in _bends(refit, predictor)]
+    for crossed in (candidate for candidate in candidates if candidate.kind == "interaction"):
+        term = ":".join(_term(refit, along) for along in crossed.along)
+        choices.append((Step((term,), crossed.columns), len(crossed.columns) + 0.2))
     scored = []
-    for step, cost in _bends(refit, predictor):
+    for step, cost in choices:
         left = refit.leftover(step.columns)
         coordinates = whitener(left) @ (left @ refit.residual)
-        if len(coordinates) == len(step.terms) <= refit.df - 2:
+        if len(step.terms) <= len(coordinates) <= refit.df - 2:
             sse = max(refit.sse - coordinates @ coordinates, 1e-14 * refit.sse)
-            scored.append((criterion(refit, sse, cost) + _NEGLIGIBLE * refit.count * cost, step))
+            scored.append((criterion(refit, sse, cost) + NEGLIGIBLE * refit.count * cost, step))
     return min(scored, key=lambda pair: pair[0])[1] if scored else None
 
 

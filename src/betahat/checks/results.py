@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from betahat.checks.cases import Cases
 from betahat.checks.collinearity import check_collinearity
 from betahat.checks.diagnosis import diagnose
-from betahat.checks.homoscedasticity import check_homoscedasticity
+from betahat.checks.homoscedasticity import check_homoscedasticity, evening_rewrite
 from betahat.checks.independence import check_independence
 from betahat.checks.influence import check_influence
 from betahat.checks.linearity import check_linearity
@@ -133,11 +133,13 @@ def _run(rows: Rows, covariance: Covariance, options: Mapping[str, Any]) -> Chec
         return Checks(dict.fromkeys(NAMES, silent) | verdicts, rows, sample, False)
     diagnosis = diagnose(trials.cases)
     verdicts["influence"] = check_influence(trials, diagnosis)
-    verdicts["linearity"], cure = check_linearity(trials, diagnosis)
+    verdicts["linearity"], new = check_linearity(trials, diagnosis)
     if not diagnosis.clean.has_noise:
         silent = Verdict("unknown", "Apart from the fault found, the fit is exact, so there are no errors to check.")
         return Checks(dict.fromkeys(NAMES, silent) | verdicts, rows, sample, False)
-    verdicts["independence"] = check_independence(trials, diagnosis.clean)
-    verdicts["homoscedasticity"] = check_homoscedasticity(trials, diagnosis, cure, verdicts["independence"].remedy)
-    verdicts["normality"] = check_normality(trials, diagnosis.clean, cure)
+    verdicts["independence"] = serial = check_independence(trials, diagnosis.clean)
+    correlation = serial.figures["correlation"] if serial.status == "problem" or serial.allowed_for else 0.0
+    new = new if new is not None and new.transform else evening_rewrite(trials, diagnosis)
+    verdicts["homoscedasticity"] = check_homoscedasticity(trials, diagnosis, new, serial.remedy)
+    verdicts["normality"] = check_normality(trials, diagnosis.clean, new, correlation)
     return Checks(verdicts, rows, sample, bool(diagnosis.scatter.profiles))

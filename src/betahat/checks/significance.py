@@ -28,11 +28,20 @@ def neighbour_correlation(values: Array, follows: Array) -> float:
 
 def dependence_inflation(pattern: Array, remainder: Array, follows: Array, groupings: Iterable[Array]) -> float:
     """By how much serial correlation or clusters raise the variance of a residual's product with `pattern`."""
-    own = neighbour_correlation(remainder, follows)
-    # The estimate falls short by about this much, and most where it matters.
-    own = min(own + max(own, 0.0) * 8 / (follows.sum() + 8), 0.999)
+    own, pairs = neighbour_correlation(remainder, follows), int(follows.sum())
+    if own > 0 and own * own * pairs > 9:
+        # The rows are dependent, and fitting the pattern has hidden part of that.
+        own = min(max(own * (1 + 8 / pairs), neighbour_correlation(remainder + pattern, follows)), 0.999)
     serial = own * neighbour_correlation(pattern, follows)
-    scores = pattern * remainder
-    alone = max(float(scores @ scores), 1e-300)
-    clustered = [float(np.square(np.bincount(codes, scores)).sum()) / alone for codes in groupings]
-    return max(1.0, (1 + serial) / (1 - serial), *clustered)
+    return max(1.0, (1 + serial) / (1 - serial), *(_design_effect(pattern, remainder, codes) for codes in groupings))
+
+
+def _design_effect(pattern: Array, remainder: Array, codes: Array) -> float:
+    """Moulton's factor, from the correlation within clusters, and raised for the few clusters that it may rest on."""
+    sizes = np.bincount(codes, remainder != 0)
+    pairs, squares = float(sizes @ (sizes - 1)), float(remainder @ remainder)
+    if not (pairs and squares and pattern.any()):
+        return 1.0
+    within = (np.square(np.bincount(codes, remainder)).sum() - squares) / pairs / (squares / sizes.sum())
+    shared = np.square(np.bincount(codes, pattern)).sum() / (pattern @ pattern) - 1
+    return float(1 + within * shared * (1 + 10 / np.count_nonzero(sizes)))

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,17 +24,6 @@ from betahat.inference.quality import tidy_columns
 from betahat.sources.memory import Frame
 
 _LEAST_RANGE_FOR_LOG = 1.3  # over a narrower range, a logarithm is nearly a straight line
-
-
-class Cure(NamedTuple):
-    """A new response that removes a curve, and so may mend other faults too."""
-
-    remedy: Remedy
-    refit: Refit
-
-    def reused(self, effect: str) -> Remedy:
-        """As the remedy of another check."""
-        return replace(self.remedy, advice=f"The formula that removes the curve also {effect}.")
 
 
 class Trials:
