@@ -9,7 +9,7 @@ import numpy as np
 from betahat.checks.cases import Cases
 from betahat.checks.curves import Curve, find_curves, real_curves
 from betahat.checks.mending import Mended, mend
-from betahat.checks.outliers import Outliers, Residuals, find_outliers
+from betahat.checks.outliers import Outliers, Residuals, find_outliers, lone_entries
 from betahat.checks.refit import Refit
 from betahat.checks.scatter import Scatter, find_scatter
 from betahat.checks.significance import explained_p
@@ -18,8 +18,8 @@ from betahat.core.block import Array
 
 CURVE_LEVEL, SCATTER_LEVEL = 0.006, 0.014
 LEAST_UNEVENNESS = 0.09  # the standard deviation, over the rows, of the logarithm of their spread
-_LONE_LEVERAGE = 0.99
 _PLAIN_GAIN = 15.0  # in the information criterion
+_CHANCE_GAIN = 8.0  # in chi-squared: how much better a wrong curve may fit the other rows by chance
 _APART = 2.0  # times the leverage of any other row
 _EXTRAPOLATION_DOUBT = 0.6  # the share of a mended curve's bend that may be wrong at a far-out row
 
@@ -39,7 +39,7 @@ class Diagnosis(NamedTuple):
 def diagnose(cases: Cases) -> Diagnosis:
     """A row counts as an outlier only if neither a curve nor a wide spread explains it."""
     whole = Residuals.of_all_rows(cases)
-    suspects, lone = find_outliers(cases, whole, or_dominant=True), _lone(cases, whole)
+    suspects, lone = find_outliers(cases, whole, or_dominant=True), lone_entries(cases, whole)
     plain = Refit(cases, _except(cases.fair, lone, suspects.entries))
     level = alarm_level(CURVE_LEVEL, plain.df)
     curves = find_curves(plain)
@@ -91,29 +91,6 @@ def _except(inside: Array, *entries: Array) -> Array:
     return inside
 
 
-def _lone(cases: Cases, whole: Residuals) -> Array:
-    """Those far out along a number. The only row of a category, or of a 0/1 column, is merely rare."""
-    model = cases.model
-    lone = np.flatnonzero(whole.hat.diagonal() > _LONE_LEVERAGE)
-    if not len(lone) or model.df_resid < max(4, model.rank):
-        return lone[:0]
-    for factor in cases.factors:
-        lone = lone[model.counts.levels[factor.variable.text][factor.codes[lone]] > 1]
-    for predictor in cases.predictors if len(lone) else ():
-        ones = predictor.values == 1
-        if (ones | (predictor.values == 0)).all() and min(ones.sum(), (~ones).sum()) == 1:
-            lone = lone[ones[lone] != (ones.sum() == 1)]
-    if len(lone) and any(
-        len(term) > 1 and set(term) & set(model.design.structure.factors) for term in model.design.structure.terms
-    ):
-        lone = lone[[_cell_size(cases, int(entry)) > 1 + len(cases.predictors) for entry in lone]]
-    return lone
-
-
-def _cell_size(cases: Cases, entry: int) -> int:
-    return int(np.all([factor.codes == factor.codes[entry] for factor in cases.factors], axis=0).sum())
-
-
 def _without_far_row(plain: Refit, mended: Mended) -> tuple[Refit, list[Curve], Mended] | None:
     """The noise that a curve adds can hide an outlier, which then shows as terms that only it needs."""
     second, furthest = np.argsort(plain.leverage)[-2:]
@@ -140,11 +117,10 @@ def _curve_through(
     if without is None:
         # Some curve passes through any one far-off spot, so suspects that stand apart need more support.
         apart = suspects.leverage.min() > _APART * plain.leverage.max()
-        borne_out = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df) < (
-            level / 4 if apart else HINT_LEVEL
-        )
+        p = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df)
+        borne_out = bool(p < (level / 4 if apart else HINT_LEVEL))
     else:
-        borne_out = np.less(narrow.sse, without.refit.sse * (1 + 8 / narrow.df))
+        borne_out = narrow.sse < without.refit.sse * (1 + _CHANCE_GAIN / narrow.df)
     if borne_out and not len(find_outliers(wider.cases, Residuals.of(mended.refit)).entries):
         return wider, curves, mended
     return None
@@ -166,10 +142,8 @@ def _judged_again(fit: Refit, before: Outliers, lone: Array, spread: Array | Non
     found = find_outliers(cases, curved)
     if not (len(fit.added) and len(found.entries) + len(before.entries)):
         return found
-    straight, both = (
-        Residuals.of(Refit(cases, everything.inside, spread=spread)),
-        np.union1d(found.entries, before.entries),
-    )
+    straight = Residuals.of(Refit(cases, everything.inside, spread=spread))
+    both = np.union1d(found.entries, before.entries)
     off_line, off_curve = (each.without(both, each.hat.diagonal()).residual for each in (straight, curved))
     bend = np.abs(off_line - off_curve)[found.entries] / np.abs(found.residual)
     beyond = found.t * (1 - _EXTRAPOLATION_DOUBT * found.leverage * bend) > 2.5

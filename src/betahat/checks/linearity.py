@@ -36,7 +36,7 @@ def check_linearity(trials: Trials, diagnosis: Diagnosis) -> tuple[Verdict, Rewr
     missed = np.abs(missed / trials.cases.root_weight)[plain.inside]
     response = trials.structure.responses[0].label
     message = (
-        f"{_finding(curve, response)} The fit misses the true average of {response} by about "
+        f"{_finding(curve, response)} The fit misses the average of {response} by about "
         f"{number(math.sqrt(np.mean(missed * missed)) * unit, 2)}, and in places by {number(missed.max() * unit, 2)}. "
         "This distorts the coefficients and the predictions."
     )

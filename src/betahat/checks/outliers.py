@@ -17,6 +17,7 @@ from betahat.inference.meat import FULL_LEVERAGE
 _LEVEL = 0.005  # for all rows together
 _RIDGE = 1e-13  # a set may hold every row of some level, and its hat matrix then has an eigenvalue of 1
 _DOMINANT = 3.0  # about a Cook's distance
+_LONE_LEVERAGE = 0.99
 _LEAST_STRAY = 6.0  # standard deviations
 # Beside normal residuals and beside long-tailed ones: how many times further out than the next row a stray lies, and
 # by how many standard errors a row must move the fit.
@@ -127,6 +128,25 @@ def find_outliers(cases: Cases, fit: Residuals, or_dominant: bool = False) -> Ou
     if not cases.sample.complete and len(unseen := _beyond_the_sample(cases, t)) > len(guilty):
         guilty, t = np.union1d(guilty, unseen), t / np.sqrt(np.mean(t[cases.fair] ** 2))
     return Outliers(guilty, t[guilty], state.residual[guilty], 1 - 1 / state.variance[guilty])
+
+
+def lone_entries(cases: Cases, fit: Residuals) -> Array:
+    """Those that decide a slope alone. The only row of a category, or of a 0/1 column, is merely rare."""
+    model, structure = cases.model, cases.model.design.structure
+    lone = np.flatnonzero(fit.hat.diagonal() > _LONE_LEVERAGE)
+    if not len(lone) or model.df_resid < max(4, model.rank):
+        return lone[:0]
+    for factor in cases.factors:
+        lone = lone[model.counts.levels[factor.variable.text][factor.codes[lone]] > 1]
+    for predictor in cases.predictors:
+        ones = predictor.values == 1
+        if (ones | (predictor.values == 0)).all() and min(ones.sum(), (~ones).sum()) == 1:
+            lone = lone[ones[lone] != (ones.sum() == 1)]
+    if len(lone) and any(len(term) > 1 and set(term) & set(structure.factors) for term in structure.terms):
+        codes = np.array([factor.codes for factor in cases.factors])
+        cell_sizes = np.array([(codes == codes[:, [entry]]).all(axis=0).sum() for entry in lone])
+        lone = lone[cell_sizes > 1 + len(cases.predictors)]
+    return lone
 
 
 def _has_long_tails(t: Array) -> bool:

@@ -29,7 +29,7 @@ _MOST_EVIDENCE_ROWS = 8
 
 
 def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | None = None) -> list[Part]:
-    """Problems always come with their remedies. `detailed` adds the evidence, and the other checks' messages.
+    """Problems always come with their remedies. `detailed` adds the other checks' messages.
 
     `data` is the words that name the data on a command line, with any options for reading it.
     """
@@ -51,6 +51,8 @@ def headline(checks: Checks) -> str:
     if "problem" in statuses:
         names = [TITLES[name].lower() for name, verdict in checks.items() if verdict.status == "problem"]
         return f"{counted(len(names), 'problem')} found: {listing(names)}."
+    if "unknown" not in statuses and any(verdict.allowed_for for verdict in checks.values()):
+        return "No problem found beyond what the standard errors already allow for."
     if "unknown" not in statuses:
         return "No problem found: all six assumptions look sound."
     if statuses.count("unknown") < len(statuses) - 1:
@@ -62,9 +64,10 @@ def headline(checks: Checks) -> str:
 
 def _check_parts(checks: Checks, name: str, verdict: Verdict, detailed: bool, data: Sequence[str] | None) -> list[Part]:
     status = {"ok": "OK", "problem": "problem", "unknown": "cannot tell"}[verdict.status]
+    title = TITLES[name] if TITLES[name].lower() == name else f"{TITLES[name]} ({name})"
     if verdict.status != "problem":
-        return [Paragraph(f"{TITLES[name]}: {status}", verdict.status), Paragraph(verdict.message, "quiet")]
-    parts: list[Part] = [Paragraph(f"{TITLES[name]}: {status}. {verdict.message}", "problem")]
+        return [Paragraph(f"{title}: {status}", verdict.status), Paragraph(verdict.message, "quiet")]
+    parts: list[Part] = [Paragraph(f"{title}: {status}. {verdict.message}", "problem")]
     if (remedy := verdict.remedy) is not None:
         parts.append(Paragraph(f"Remedy: {remedy.advice}"))
         shell = shell_lines(checks, remedy, data)
@@ -99,11 +102,7 @@ def python_lines(checks: Checks, remedy: Remedy) -> list[str]:
     if remedy.spread is not None:
         return [f"fit.predict_interval(new, spread={_literal(remedy.spread)})"]
     paths, structure, lines = checks.source.paths, checks.model.design.structure, []
-    if (
-        structure.spec.dot
-        and structure.spec.dot == tuple(f"x{j + 1}" for j in range(len(structure.spec.dot)))
-        and _is_arrays(checks.source)
-    ):
+    if structure.spec.dot and _is_arrays(checks.source):
         columns = "enumerate(np.column_stack([X]).T, 1)"
         lines.append(f'data = {{f"x{{j}}": x for j, x in {columns}}} | {{{_literal(structure.responses[0].label)}: y}}')
     keywords = "".join(f", {name}={_value(name, value)}" for name, value in remedy.options.items())
