@@ -5,7 +5,6 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +20,7 @@ import betahat.sklearn
 from benchmarks.inference import statsmodels_checks, statsmodels_influence
 from benchmarks.problems import arrays, columns, formula, names, normal_equations
 from benchmarks.timing import duration, header, ratio, row, seconds
+from betahat.core.lazy import cached_property
 
 SIZES = (100, 10_000, 1_000_000)
 RICH = "log(price) ~ x0*kind + x1:x2 + I(x1**2) + sqrt(w)"
@@ -33,7 +33,7 @@ class Inputs:
         rng = np.random.default_rng(rows)
         self.rows, self.folder, self.rng = rows, folder, rng
         self.x, self.y = arrays(rows, 13, seed=1)
-        self.design, self.w = sm.add_constant(self.x), rng.uniform(0.5, 2, rows)
+        self.w = rng.uniform(0.5, 2, rows)
         kinds = np.array(["flat", "house", "loft", "barn", "boat", "villa", "studio"])
         more = {
             "w": self.w,
@@ -61,7 +61,9 @@ def lin_reg(frame, terms, target="y", **options):
 def on_arrays(x, y, weights=None):
     design, frame = sm.add_constant(x), pl.DataFrame(columns(x, y))
     peers = {
-        "statsmodels": lambda: (sm.OLS(y, design) if weights is None else sm.WLS(y, design, weights)).fit().bse,
+        "statsmodels": lambda: (
+            (sm.OLS(y, sm.add_constant(x)) if weights is None else sm.WLS(y, sm.add_constant(x), weights)).fit().bse
+        ),
         "scikit-learn": lambda: LinearRegression().fit(x, y, weights),
     }
     if len(y) == SIZES[-1]:  # these give coefficients only, and are held against us where that is a real saving
@@ -73,7 +75,9 @@ def on_arrays(x, y, weights=None):
 
 
 def with_gaps(d, frame):
-    gaps = d.polars.with_columns(pl.when(d.rng.random(d.rows) > 0.02).then(name).alias(name) for name in names(4))
+    gaps = d.polars.with_columns(
+        [d.polars[name].set(pl.Series(d.rng.random(d.rows) < 0.02), None) for name in names(4)]
+    )
     in_pandas = gaps.to_pandas()
     peers = {"statsmodels": lambda: smf.ols(formula(13), in_pandas).fit().bse}
     if d.rows == SIZES[-1]:
@@ -109,7 +113,7 @@ def only(ours, theirs, peer="statsmodels"):
 
 
 def robust(d, ours, theirs):
-    return only(lambda: bh.ols(d.x, d.y, **ours).se, lambda: sm.OLS(d.y, d.design).fit(**theirs).bse)
+    return only(lambda: bh.ols(d.x, d.y, **ours).se, lambda: sm.OLS(d.y, sm.add_constant(d.x)).fit(**theirs).bse)
 
 
 def estimator(d, work):
@@ -141,7 +145,7 @@ def saving(d):
     path = d.folder / "model"
     return only(
         lambda: (bh.ols(d.x, d.y).save(path), bh.load(path)),
-        lambda: (sm.OLS(d.y, d.design).fit().save(path), pickle.loads(path.read_bytes())),
+        lambda: (sm.OLS(d.y, sm.add_constant(d.x)).fit().save(path), pickle.loads(path.read_bytes())),
     )
 
 
@@ -176,7 +180,7 @@ CASES = {
         lambda: d.fit.predict_interval(d.pandas), lambda: d.theirs.get_prediction(d.pandas).summary_frame()
     ),
     "Fit and `residuals`": lambda d: only(
-        lambda: bh.ols(d.x, d.y).residuals, lambda: sm.OLS(d.y, d.design).fit().resid
+        lambda: bh.ols(d.x, d.y).residuals, lambda: sm.OLS(d.y, sm.add_constant(d.x)).fit().resid
     ),
     "HC3": lambda d: robust(d, {"cov": "HC3"}, {"cov_type": "HC3"}),
     "HAC": lambda d: robust(d, {"cov": "HAC", "lags": 5}, {"cov_type": "HAC", "cov_kwds": {"maxlags": 5}}),
@@ -186,10 +190,10 @@ CASES = {
         {"cov_type": "cluster", "cov_kwds": {"groups": d.pandas.g.to_numpy()}},
     ),
     "Fit and `augment`": lambda d: only(
-        lambda: bh.ols(d.x, d.y).augment(), lambda: statsmodels_influence(sm.OLS(d.y, d.design).fit())
+        lambda: bh.ols(d.x, d.y).augment(), lambda: statsmodels_influence(sm.OLS(d.y, sm.add_constant(d.x)).fit())
     ),
     "Fit and `check`": lambda d: only(
-        lambda: bh.ols(d.x, d.y).check(), lambda: statsmodels_checks(sm.OLS(d.y, d.design).fit())
+        lambda: bh.ols(d.x, d.y).check(), lambda: statsmodels_checks(sm.OLS(d.y, sm.add_constant(d.x)).fit())
     ),
     "`test`": lambda d: only(
         lambda: d.fit.test("x0 = x1, x2 = 0").p, lambda: d.theirs.f_test("x0 = x1, x2 = 0").pvalue

@@ -203,6 +203,18 @@ def test_aliasing_follows_the_order_of_the_formula_with_many_levels(formula, ali
     assert fit.sse == pytest.approx(((DATA.y - DATA.groupby("many").y.transform("mean")) ** 2).sum())
 
 
+@pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.parametrize("cov", ["HC1", "HC3"])
+def test_robust_errors_with_two_large_factors(cov, offset):
+    data = DATA.assign(p=DATA.pair % 130, q=rng.permutation(N) % 110, a=(DATA.a * 64).round() + offset)
+    x = np.column_stack(
+        (np.ones(N), data.a - offset, *dummies(data.p), *dummies(data.q), (data.a - offset) * (data.g == "q"))
+    )
+    fit = bh.ols(f"y ~ a + C(p) + C(q) + I((a - {offset})*(g == 'q'))", data, cov=cov, weights="w")
+    expected = textbook_vcov(x, data.y.to_numpy(), data.w.to_numpy(), cov).diagonal()
+    np.testing.assert_allclose(fit.se[1:], np.sqrt(expected[1:]), rtol=1e-9)
+
+
 def test_press_and_standardised_coefficients():
     x, y = SMALL["x"], SMALL["y"]
     errors = [y[i] - np.polyval(np.polyfit(np.delete(x, i), np.delete(y, i), 1), x[i]) for i in range(8)]
@@ -248,7 +260,7 @@ def test_effects_are_lins_estimator(options):
     gradient = np.array([-by_hand.coef[1] / by_hand.coef[0], 1]) / by_hand.coef[0]
     se = np.sqrt(gradient @ by_hand.vcov[:2, :2] @ gradient)
     assert table["lift"][0] == pytest.approx(by_hand.coef[1] / by_hand.coef[0])
-    assert (table["lift_high"] - table["lift"])[0] / se == pytest.approx(stats.t.ppf(0.975, table["df"][0]), rel=0.02)
+    assert (table["lift_high"] - table["lift"])[0] / se == pytest.approx(stats.t.ppf(0.975, table["df"][0]))
     assert table["variance_saved"][0] == pytest.approx(
         1 - (table["se"][0] / bh.effect(data, "y", "g", control="q", **options)["se"][0]) ** 2
     )

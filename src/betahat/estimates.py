@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, FormulaError, suggestion
 from betahat.fitting.model import Model
 from betahat.formula.syntax import parse_expression

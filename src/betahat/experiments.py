@@ -17,7 +17,8 @@ from betahat.fitting.model import Model
 from betahat.formula.functions import FACTOR
 from betahat.formula.syntax import Node, name_node, parse_expression
 from betahat.inference.covariance import Covariance, choose
-from betahat.inference.hypotheses import Test, test_restrictions
+from betahat.inference.distributions import t_critical
+from betahat.inference.hypotheses import combination_se, test_restrictions
 from betahat.inference.quality import column_means_and_deviations
 from betahat.regression import open_data
 from betahat.sources.base import Source
@@ -137,24 +138,23 @@ class _Arms:
     def name(self, arm: int) -> str:
         return f"{self.levels.name}[{level_text(self.levels.values[arm])}]"
 
-    def _test(self, weights: Array, text: str) -> Test:
-        return test_restrictions(self.model, self.covariance, weights[None], np.zeros(1), text, self.level)
+    def contrast(self, arm: int) -> Array:
+        return self.means[arm] - self.means[self.control]
 
-    def difference(self, arm: int) -> Test:
-        return self._test(
-            self.means[arm] - self.means[self.control], f"the effect of {self.name(arm)} at the covariates' means"
-        )
+    def se(self, weights: Array) -> float:
+        return combination_se(self.model, self.covariance, weights)
 
     def row(self, arm: int, unadjusted: _Arms) -> dict[str, Any]:
-        absolute, base = self.difference(arm), float(self.means[self.control] @ np.nan_to_num(self.model.coef[:, 0]))
+        text = f"the effect of {self.name(arm)} at the covariates' means"
+        absolute = test_restrictions(
+            self.model, self.covariance, self.contrast(arm)[None], np.zeros(1), text, self.level
+        )
+        base = float(self.means[self.control] @ np.nan_to_num(self.model.coef[:, 0]))
         lift = low = high = np.nan
         if base:  # the delta method, which allows for the error in the control's mean too
             lift = absolute.estimate / abs(base)
-            linearised = self._test(
-                self.means[arm] - (1 + absolute.estimate / base) * self.means[self.control], "the relative lift"
-            )
-            reach = (linearised.high - linearised.low) / 2 / abs(base)
-            low, high = lift - reach, lift + reach
+            se = self.se(self.contrast(arm) - absolute.estimate / base * self.means[self.control]) / abs(base)
+            low, high = (lift + side * float(t_critical(self.level, absolute.df_resid)) * se for side in (-1, 1))
         return {
             "term": self.name(arm),
             **{
@@ -167,7 +167,7 @@ class _Arms:
             "lift": lift,
             "lift_low": low,
             "lift_high": high,
-            "variance_saved": 1 - (absolute.se / (unadjusted.difference(arm).se or np.nan)) ** 2,
+            "variance_saved": 1 - (absolute.se / (unadjusted.se(unadjusted.contrast(arm)) or np.nan)) ** 2,
             "n": self.model.n,
             "cov": self.covariance.label,
         }

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from betahat.core.block import Array
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, DataChangedError
 from betahat.estimates import Estimates
 from betahat.fitting.estimating import fit_model

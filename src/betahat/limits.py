@@ -1,6 +1,7 @@
 """The stated limits. Input past one is refused before anything large is allocated."""
 
 MOST_COLUMNS = 10_000  # of the design, counting a column for every level of a factor
+MOST_COLUMNS_PAST_ROWS = 4_000  # where there are more columns than rows
 MOST_FORMULA_LENGTH = 200_000
 MOST_NESTING = 40
 MOST_DEGREE = 30  # of poly(), and of crossing with ^

@@ -23,7 +23,7 @@ _OPTIONS = ("intercept", "weights", "frequency", "cov", "cluster", "lags", "clie
 
 
 def ols(
-    formula: Any,
+    formula: Any = None,
     data: Any = None,
     *,
     intercept: bool = True,
@@ -50,7 +50,9 @@ def ols(
 
     Rows with a missing value are left out and counted. Bad input raises `BetahatError`.
     """
-    refuse_unknown(unknown, _OPTIONS)
+    if unknown:
+        formula, data = unknown.pop("X", formula), unknown.pop("y", data)
+        refuse_unknown(unknown, _OPTIONS)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags, "client": client}
     return fit_arguments(formula, data, intercept, {name: value for name, value in given.items() if value is not None})
 

@@ -146,7 +146,10 @@ def fit(
         if checks:
             from betahat.present.verdicts import verdict_parts
 
-            document["checks"], parts = result.check().to_plain(), parts + verdict_parts(result.check())
+            document["checks"], parts = (
+                result.check().to_plain(),
+                parts + verdict_parts(result.check(), data=reading.words(data)),
+            )
         pictures.write(result, new)
         for path, table in (
             (out, lambda: result.tidy(level)),
@@ -200,7 +203,7 @@ def check(
         if as_json:
             print_json({"formula": formula, "checks": checks.to_plain(), "statistics": checks.statistics_to_plain()})
         else:
-            show(verdict_parts(checks, detailed=True))
+            show(verdict_parts(checks, detailed=True, data=reading.words(data)))
     if strict and any(found.status == "problem" for found in checks.values()):
         raise typer.Exit(1)
 

@@ -48,6 +48,13 @@ class Reading:
 
         return read(data, **asdict(self))
 
+    def words(self, data: str) -> list[str]:
+        """The data and these options as they were typed, for a remedy to repeat."""
+        given = (
+            (f"--{name.replace('_', '-')}", str(value)) for name, value in asdict(self).items() if value is not None
+        )
+        return [data, *(word for pair in given for word in pair)]
+
 
 @dataclass
 class Fitting:

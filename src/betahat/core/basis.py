@@ -5,17 +5,17 @@ Its directions are the lead's cells, if there is a lead, then the other columns 
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from betahat.core.block import Array
 from betahat.core.combining import Combination
 from betahat.core.double import Double, Number, rounded, side_by_side, zeros
+from betahat.core.lazy import cached_property
 from betahat.core.moments import Moments
 from betahat.core.solving import EPS, Plan, Solution, with_constants
 
 _MOST_ROW_ERROR = 2e-11
+_HARMLESS_SHIFT = 100  # in sigmas; below this, a prediction can do without subtracting it
 
 
 class Basis:
@@ -25,11 +25,13 @@ class Basis:
         self.lead_present = lead_weight > 0
         self.lead_weight = lead_weight[self.lead_present]
         self.rank = int(solution.rank)
+        self._kept = slice(None) if solution.dependencies is None else solution.kept
+        self._whitener = solution.whitener[:, self._kept]
 
     @cached_property
     def contrasts(self) -> Array:
         """Each coefficient, in the solution's order, as a combination of the fit's coordinates."""
-        rest, cells = self.solution.loadings[:, self.solution.kept], len(self.lead_weight)
+        rest, cells = self.solution.loadings[:, self._kept], len(self.lead_weight)
         if not cells:
             return rest
         found = np.zeros((len(rest), self.rank))
@@ -41,14 +43,31 @@ class Basis:
 
     def coordinates_of(self, columns: Array) -> Array:
         """The coordinates (rank × columns) of layout columns less their shift."""
-        moments, solution = self.moments.shifted_to(self.solution.shift), self.solution
+        moments = self.moments.shifted_to(self.solution.shift)
         cross = moments.products[self.plan.chosen][:, columns]
         if moments.lead is None:
-            return rounded(solution.whitener[:, solution.kept].mT @ cross)
+            return rounded(self._whitener.mT @ cross)
         sums = moments.lead[self.lead_present][:, columns]
         within = cross - self._lead_means.mT @ sums
-        rest = rounded(solution.whitener[:, solution.kept].mT @ within)
+        rest = rounded(self._whitener.mT @ within)
         return np.concatenate((rounded(sums) / np.sqrt(self.lead_weight)[:, None], rest))
+
+    def turned(self, moments: Moments) -> Array:
+        """Sums of products of the design's columns, under any weights, as those of the rows' coordinates."""
+        moments, first = moments.shifted_to(self.solution.shift), self.layout.regressors
+        _, weights, offsets = self._combination(self._whitener, None)
+        weights = weights[:first]
+        rest = weights.mT @ (moments.products[:, :first] @ weights)
+        if moments.lead is None or offsets is None:
+            return rounded(rest)
+        sums, offsets = moments.lead[self.lead_present], offsets[self.lead_present]
+        shifted = sums[:, :first] @ weights
+        cross = shifted + sums[:, :1] * offsets
+        rest, cross = (
+            rounded(rest + offsets.mT @ cross + shifted.mT @ offsets),
+            rounded(cross) / np.sqrt(self.lead_weight)[:, None],
+        )
+        return np.block([[np.diag(rounded(sums)[:, 0] / self.lead_weight), cross], [cross.T, rest]])
 
     @property
     def _lead_means(self) -> Number:
@@ -77,7 +96,7 @@ class Basis:
         weights = zeros((layout.width, outputs), on_chosen)
         weights[self.plan.chosen] = on_chosen
         if on_responses is not None:
-            weights[layout.regressors :] = on_responses
+            weights[layout.regressors :, : on_responses.shape[1]] = on_responses
         lead = None
         if self.solution.lead_means is not None:
             lead = zeros((layout.lead_cells, outputs), on_chosen)
@@ -95,8 +114,7 @@ class Basis:
         """Residuals combined by `responses` (responses × outputs), then the row's coordinates other than the lead's."""
         on_chosen = -(self.solution.slopes @ responses)
         if with_coordinates:
-            on_chosen = side_by_side(on_chosen, self.solution.whitener[:, self.solution.kept])
-            responses = np.pad(responses, ((0, 0), (0, int(self.solution.kept.sum()))))
+            on_chosen = side_by_side(on_chosen, self._whitener)
         return self._finished(self._combination(on_chosen, responses), precise or self.needs_precision)
 
     @cached_property
@@ -105,13 +123,18 @@ class Basis:
         first = self.layout.regressors
         shift, weights, lead = self._combination(self.solution.slopes, -np.eye(self.layout.responses))
         weights[0] = weights[0] + shift[first:]
-        return self._finished(Combination(shift[:first], weights[:first], lead), self.needs_precision)
+        shift, weights = shift[:first], weights[:first]
+        noise = np.sqrt(self.solution.sse / rounded(self.moments.products)[0, 0])
+        if (np.abs(shift) @ np.abs(rounded(weights)) < _HARMLESS_SHIFT * noise).all():
+            weights[0] = weights[0] - (shift[None] @ weights)[0]
+            shift = np.zeros(first)
+        return self._finished(Combination(shift, weights, lead), self.needs_precision)
 
     @cached_property
     def new_coordinates(self) -> Combination:
         """For blocks without responses: a row's coordinates other than the lead's, then each dependency's value."""
         solution, first = self.solution, self.layout.regressors
-        on_chosen = solution.whitener[:, solution.kept]
+        on_chosen = self._whitener
         if solution.dependencies is not None:
             on_chosen = side_by_side(on_chosen, solution.dependencies[:, ~solution.kept])
         shift, weights, lead = self._combination(on_chosen, None)
@@ -136,4 +159,8 @@ class Basis:
 
     def lead_places(self, codes: Array) -> Array:
         """The direction of each of the lead's cells."""
-        return codes if self.lead_present.all() else (self.lead_present.cumsum() - 1).clip(0)[codes]
+        return (
+            codes
+            if len(self.lead_weight) == len(self.lead_present)
+            else (self.lead_present.cumsum() - 1).clip(0)[codes]
+        )

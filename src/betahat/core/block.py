@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from betahat.core.lazy import cached_property
 
 Array = np.ndarray[Any, Any]
 

@@ -43,6 +43,9 @@ def combine(block: Block, combination: Combination, out: Array | None = None) ->
         return Combined(out, probe, left_out)
 
     probe, left_out = np.zeros(len(uncoded)), np.empty(block.rows, bool)
+    if _is_plain_product(block, combination):
+        np.add(weights[1:].T @ block.panels[0].T, weights[0, :, None], out=out)
+        return Combined(out, probe, ~np.isfinite(out[0]))
     step = max(512, _SLAB_CELLS // (len(uncoded) + len(out)) // (8 if isinstance(weights, Double) else 1))
     for start in range(0, block.rows, step):
         rows = slice(start, start + step)
@@ -51,6 +54,14 @@ def combine(block: Block, combination: Combination, out: Array | None = None) ->
         out[:, rows], slab_probe, left_out[rows] = _in_numpy(slab, combination, keys)
         probe += slab_probe
     return Combined(out, probe, left_out)
+
+
+def _is_plain_product(block: Block, combination: Combination) -> bool:
+    """Whether new rows are one matrix that BLAS can take as it lies. It may skip a zero weight, and so miss a NaN."""
+    shift, weights, _ = combination
+    if block.layout.responses or block.codes or block.weights is not None or isinstance(weights, Double):
+        return False
+    return [panel.ndim for panel in block.panels] == [2] and not shift.any() and bool(weights[1:, 0].all())
 
 
 def _coded_parts(block: Block, combination: Combination, column: Callable[[int], Number]) -> Iterator[Number]:

@@ -10,6 +10,7 @@ from betahat.core import errorfree
 from betahat.core.block import Array
 
 Number = Any  # an Array or a Double; code that takes one works on both
+_MOST_AT_ONCE = 2**20
 
 
 class Double:
@@ -140,6 +141,10 @@ def row_products(left: Number, right: Number) -> Number:
     """
     if not isinstance(left, Double) and not isinstance(right, Double):
         return left @ right.mT
+    if left.shape[-2] > 1 and left.shape[-2] * right.shape[-2] > _MOST_AT_ONCE:  # the work below takes a dozen copies
+        half = left.shape[-2] // 2
+        halves = row_products(left[..., :half, :], right), row_products(left[..., half:, :], right)
+        return rearranged(lambda *parts: np.concatenate(parts, axis=-2), *halves)
     bits = (52 - left.shape[-1].bit_length()) // 2
     a, a_rest = sliced = _slices(widen(left), bits)
     b, b_rest = ([part.mT for part in parts] for parts in (sliced if right is left else _slices(widen(right), bits)))

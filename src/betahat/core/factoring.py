@@ -74,12 +74,16 @@ def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -
             else:
                 dependencies = zeros(gram.shape, gram) if dependencies is None else dependencies
                 dependencies[..., : j + 1, j] = where(keep[..., None], 0.0, row[..., inverse - j :])
-                row = where(keep[..., None], row / sqrt(where(keep, row[..., 0], 1.0))[..., None], 0.0)
+                row = (
+                    where(keep[..., None], row / sqrt(where(keep, row[..., 0], 1.0))[..., None], 0.0)
+                    if keep.any()
+                    else 0.0
+                )
             rows[..., j, j : inverse + j + 1] = row
-            if j + 1 < stop:
+            if j + 1 < stop and keep.any():
                 below = (..., slice(j + 1, stop), slice(j + 1, inverse + j + 1))
                 rows[below] = rows[below] - row[..., 1 : stop - j, None] * row[..., None, 1:]
-        if stop < count:
+        if stop < count and kept[..., start:stop].any():
             panel = rows[..., start:stop, stop : inverse + stop].mT
             below = (..., slice(stop, None), slice(stop, inverse + stop))
             rows[below] = rows[below] - row_products(panel[..., : count - stop, :], panel)

@@ -203,7 +203,7 @@ def solve_if_easy(moments: Moments, plan: Plan, observations: float, target: flo
         return None
     loadings = inverse[:first].copy()
     loadings[0] -= shift @ inverse
-    coef, loadings = loadings[:, first:] * -length, loadings[:, :first]
+    coef, loadings = 0.0 - loadings[:, first:] * length, loadings[:, :first]
     sse, total = np.array([[length * length], [whole.item(-1) - whole.item(first) ** 2 / weight]])
     solution = Solution(
         coef, np.sqrt(np.vecdot(loadings, loadings)), sse, total, _TRUE, np.array(first), plan.chosen >= 0, shift,

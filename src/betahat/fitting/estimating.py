@@ -18,10 +18,13 @@ from betahat.fitting.model import Model
 from betahat.fitting.rows import Rows
 from betahat.formula.design import Design
 from betahat.formula.structure import Spec
+from betahat.limits import MOST_COLUMNS_PAST_ROWS
 from betahat.sources.base import Source, quietly
+from betahat.sources.memory import InMemory
 
 # Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
 _HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
+_MOST_REORDERED_LEVELS = 1000  # solving a lead in its place in the formula costs the cube of its levels
 _BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads for a few milliseconds' work
 
 
@@ -35,7 +38,10 @@ def fold_summary(design: Design, source: Source, precise: bool, rows_before: int
 
 
 def _fit(design: Design, source: Source, precise: bool) -> Model:
+    if design.layout.width > MOST_COLUMNS_PAST_ROWS and isinstance(source, InMemory):
+        _check_not_too_wide(design, source.rows(design.structure.fit_request))
     summary = fold_summary(design, source, precise)
+    _check_not_too_wide(design, summary.counts.rows)
     check_usable(summary.counts)
     if (scale := summary.moments.rescaling()) is not None:
         design = replace(design, scale=tuple(scale.tolist()))
@@ -67,7 +73,12 @@ def solved(design: Design, summary: Summary) -> tuple[Model, Doubt]:
     if solution.rank >= summary.counts.observations:
         solution, doubt = with_sse(solution, doubt, np.zeros_like(solution.sse))
     model = Model(design, *summary, solution, float(doubt.error(solution, summary.counts.observations)))
-    if design.lead is None or solution.dependencies is None or model.error >= 1 or not _lead_displaced_a_column(model):
+    if (
+        not 0 < design.layout.lead_cells <= _MOST_REORDERED_LEVELS
+        or solution.dependencies is None
+        or model.error >= 1
+        or not _lead_displaced_a_column(model)
+    ):
         return model, doubt
     in_order = replace(design, lead_text=None)
     return solved(in_order, Summary(moved_moments(summary, design, in_order), summary.counts))
@@ -84,6 +95,15 @@ def moved_moments(summary: Summary, old: Design, new: Design) -> Moments:
     """Moments laid out for `old`, laid out for a design with the same or more levels."""
     places = {key: place for place, key in enumerate(new.column_keys())}
     return summary.moments.moved(new.layout, np.array([places[key] for key in old.column_keys()]))
+
+
+def _check_not_too_wide(design: Design, rows: int) -> None:
+    if design.layout.regressors > max(rows, MOST_COLUMNS_PAST_ROWS):
+        raise BetahatError(
+            f"The design has {design.layout.regressors:,} columns for {rows:,} rows. "
+            "With more columns than rows most have "
+            f"no coefficient, and the limit is {MOST_COLUMNS_PAST_ROWS:,}. Choose fewer predictors."
+        )
 
 
 def check_usable(counts: Counts) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from betahat.core.basis import Basis
 from betahat.core.block import Array
 from betahat.core.double import rounded
+from betahat.core.lazy import cached_property
 from betahat.core.moments import Moments
 from betahat.core.solving import Solution
 from betahat.fitting.counting import Counts

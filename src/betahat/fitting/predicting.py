@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from betahat.columns import Chunk
 from betahat.core.block import Array
 from betahat.core.combining import combine
+from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.rows import joined
 from betahat.formula.replay import missing_values, replay

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from betahat.columns import Chunk, Column, Labels, Request, labels_of_numbers, t
 from betahat.core.block import Array
 from betahat.core.combining import Combination, combine
 from betahat.core.double import Double
+from betahat.core.lazy import cached_property
 from betahat.errors import DataChangedError
 from betahat.fitting.model import Model
 from betahat.fitting.states import Sums
@@ -186,15 +187,17 @@ class Rows:
     def _verify(self, seen: _Checked) -> None:
         moments, counts, shift = self.model.moments, self.model.counts, self.model.solution.shift
         uncoded = moments.layout.uncoded
-        expected = moments.probe + (moments.shift - shift)[uncoded] * moments.probe[0]
-        slack = (1e-10 * np.sqrt(moments.spread) + 1e-13 * moments.norms() * self._rounded_columns(shift))[uncoded]
-        if (seen.rows, seen.used) != (counts.rows, counts.used) or not (np.abs(seen.probe - expected) <= slack).all():
+        expected, slack = moments.probe, 1e-10 * np.sqrt(moments.spread)
+        # Two passes may also differ by rounding at a column's full size, if they form it or shift it differently.
+        if shift is not moments.shift:
+            expected = expected + (moments.shift - shift)[uncoded] * moments.probe[0]
+            slack += 1e-11 * moments.norms() * (shift != moments.shift)
+        if (formed := self.model.design.plan.formed) is not None:
+            slack += 1e-13 * moments.norms() * formed
+        if (seen.rows, seen.used) != (counts.rows, counts.used) or not (
+            abs(seen.probe - expected) <= slack[uncoded]
+        ).all():
             raise DataChangedError
-
-    def _rounded_columns(self, shift: Array) -> Array:
-        """Where two passes over the same data may differ by rounding at a column's full, unshifted size."""
-        formed = self.model.design.plan.formed
-        return 100 * (shift != self.model.moments.shift) + (0 if formed is None else formed)
 
 
 def joined(parts: Sequence[Array]) -> Array:

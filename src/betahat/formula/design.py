@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from betahat.columns import level_text
 from betahat.core.block import Array, Coded, Layout
+from betahat.core.lazy import cached_property
 from betahat.core.solving import EPS, Plan
 from betahat.errors import BetahatError
 from betahat.formula.evaluation import forms_products

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from betahat.columns import LABEL_KINDS, Kind, Request
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.formula.evaluation import is_comparison, unwrapped
 from betahat.formula.functions import FACTOR, is_learned

@@ -55,15 +55,14 @@ def test_restrictions(
     """Test `weights @ coefficients = values`, in the user's units."""
     unit = model.response_units[0]
     gaps = weights @ np.nan_to_num(model.coef[:, 0]) - values
-    weights = weights * (model.coef_units[:, 0] / unit)
-    unknowable = (np.abs(weights @ model.null_vectors) > 1e-6 * (np.abs(weights) @ np.abs(model.null_vectors))).any(
-        axis=0
-    )
-    if unknowable.any():
-        names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
-        raise BetahatError(
-            f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
-        )
+    given, weights = weights, weights * (model.coef_units[:, 0] / unit)
+    if (nulls := model.null_vectors).size:
+        unknowable = (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
+        if unknowable.any():
+            names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
+            raise BetahatError(
+                f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
+            )
     sizes = np.abs(weights).max(axis=1)
     contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts
     directions, triangle = np.linalg.qr(contrasts.T)
@@ -73,12 +72,16 @@ def test_restrictions(
     summary = text, result.f, result.df, result.df_resid, result.p, covariance.label
     if len(gaps) > 1:
         return Test(*summary)
-    estimate, se = (
-        float(gaps[0]),
-        float(np.sqrt(covariance.of(contrasts)[0, 0]) * model.scaled_sigma[0] * unit * sizes[0]),
-    )
+    estimate, se = float(gaps[0]), combination_se(model, covariance, given[0])
     reach = float(t_critical(level, result.df_resid)) * se
     return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach)
+
+
+def combination_se(model: Model, covariance: Covariance, weights: Array) -> float:
+    """The standard error of `weights @ coefficients`."""
+    weights = weights * model.coef_units[:, 0]
+    size = np.abs(weights).max() or 1.0
+    return float(np.sqrt(covariance.of((weights / size)[None] @ model.contrasts).item()) * model.scaled_sigma[0] * size)
 
 
 def _restrictions(model: Model, text: str) -> list[Array]:

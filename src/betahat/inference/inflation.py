@@ -21,8 +21,11 @@ def vif_columns(model: Model) -> dict[str, Any]:
     for number in range(len(design.structure.terms)):
         own = terms == number
         dfs.append(int(own.sum()))
+        # A term's GVIF equals that of all the others together, so a large factor takes the smaller side.
+        others = ~own & (terms >= 0) & ~model.aliased
+        side = others if others.sum() < own.sum() else own
         logs.append(
-            np.inf if tangled[own].any() else _log_volume(model.contrasts[own].T) + _log_volume(coordinates[:, own])
+            np.inf if tangled[own].any() else _log_volume(model.contrasts[side].T) + _log_volume(coordinates[:, side])
         )
     with np.errstate(over="ignore"):
         gvif, adjusted = np.exp(2 * np.array(logs)), np.exp(np.array(logs) / dfs)

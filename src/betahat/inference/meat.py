@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array, Block, Coded, Layout
 from betahat.core.double import rounded
+from betahat.core.moments import Moments
 from betahat.core.summing import block_moments
 from betahat.fitting.rows import Projection
 from betahat.fitting.states import Several
@@ -61,8 +64,10 @@ def score_factors(projection: Projection) -> Array:
 
 
 def weighted_square(projection: Projection, weights: Array) -> Square:
-    """Σ weight·q·q', by the kernel that fits."""
+    """Σ weight·q·q'. Large inputs take the kernel that fits."""
     cells = len(projection.lead_weight)
+    if not (cells or projection.chunk.bulk):
+        return Square((projection.coordinates * weights) @ projection.coordinates.T)
     layout = Layout(len(projection.coordinates), 0, (Coded(cells),) if cells else (), bool(cells))
     codes = [] if projection.lead is None else [projection.lead]
     block = Block(layout, [projection.coordinates.T], projection.rows, codes, weights, bulk=projection.chunk.bulk)
@@ -87,7 +92,21 @@ class FirstRows(NamedTuple):
         return FirstRows(self.total + other.total, (self.positions + other.positions)[:_ROWS_NAMED])
 
 
-def hc_meat(power: int, projection: Projection) -> Several:
+class DesignSquare(NamedTuple):
+    """A `Square` that is summed over the design's own columns, where a factor is one code per row, and turned after."""
+
+    moments: Moments
+
+    @staticmethod
+    def of(precise: bool, projection: Projection, weights: Array) -> DesignSquare:
+        every = np.nan_to_num(projection.per_input_row(weights))
+        return DesignSquare(block_moments(replace(projection.replayed.block, weights=every), precise)[0])
+
+    def merge(self, other: DesignSquare) -> DesignSquare:
+        return DesignSquare(self.moments.merge(other.moments))
+
+
+def hc_meat(power: int, square_of: Callable[[Projection, Array], Any], projection: Projection) -> Several:
     """Each squared score over (1 − leverage)^power. A row of leverage 1 has no residual to go by."""
     weights = score_factors(projection) ** 2
     if projection.frequency is not None:
@@ -99,10 +118,10 @@ def hc_meat(power: int, projection: Projection) -> Several:
             alone = np.flatnonzero(projection.leverage > FULL_LEVERAGE)
             spare[alone], marks = np.inf, np.zeros(projection.rows)
             marks[alone] = 1.0 if projection.weights is None else projection.weights[alone]
-            found["unseen"] = weighted_square(projection, marks)
+            found["unseen"] = square_of(projection, marks)
             found["rows"] = FirstRows(len(alone), projection.positions[alone[:_ROWS_NAMED]].tolist())
         weights /= spare if power == 1 else spare * spare
-    found["meat"] = weighted_square(projection, weights)
+    found["meat"] = square_of(projection, weights)
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from betahat.fitting.states import Several
 from betahat.inference import clusters, cr2, meat
 from betahat.inference.covariance import Choice, Covariance, classical, is_unseen
 
+_MOST_CELLS_SQUARED = 100
 _CONFINED = "rests on rows that all lie in one cluster, whose residuals cannot show its variance"
 
 
@@ -33,26 +35,36 @@ def _finished(
     model: Model, kind: str, label: str, middle: Array, df: float, unseen: Array | None = None, why: str = ""
 ) -> Covariance:
     middle = np.ascontiguousarray(middle)  # as a loaded model has it, since BLAS rounds by layout
-    contrasts, names = model.contrasts, np.array(model.design.names, object)
-    variance = ((contrasts @ middle) * contrasts).sum(axis=1)
-    hidden = is_unseen(contrasts, unseen)
-    negative = (variance < -1e-12 * (contrasts * contrasts).sum(axis=1)) & ~hidden
-    notes = [f"The standard error of {listing(names[hidden])} is withheld: it {why}."] if hidden.any() else []
-    if negative.any():
-        notes.append(
-            f"The standard error of {listing(names[negative])} is withheld: its two-way variance is negative. "
-            "Cluster one way."
-        )
-    unit_se = np.where(hidden | negative | model.aliased, np.nan, np.sqrt(variance.clip(0)))
+    contrasts, notes = model.contrasts, []
+    variance = np.vecdot(contrasts @ middle, contrasts)
+    if unseen is not None or not variance.min(initial=1.0) > 0:
+        names, hidden = np.array(model.design.names, object), is_unseen(contrasts, unseen)
+        negative = (variance < -1e-12 * np.vecdot(contrasts, contrasts)) & ~hidden
+        for withheld, reason in (
+            (hidden, f"it {why}"),
+            (negative, "its two-way variance is negative. Cluster one way"),
+        ):
+            if withheld.any():
+                notes.append(f"The standard error of {listing(names[withheld])} is withheld: {reason}.")
+        variance = np.where(hidden | negative | model.aliased, np.nan, variance.clip(0))
+    unit_se = np.sqrt(variance)
     return Covariance(
-        kind, label, unit_se, np.full(len(names), float(df)), float(df), middle, unseen, notes=tuple(notes)
+        kind, label, unit_se, np.full(len(unit_se), float(df)), float(df), middle, unseen, notes=tuple(notes)
     )
 
 
 def _hc(rows: Rows, kind: str) -> Covariance:
     model = rows.model
-    found = rows.fold(partial(meat.hc_meat, {"HC2": 1, "HC3": 2}.get(kind, 0)))
-    middle = found["meat"].dense() * (model.n / model.df_resid if kind == "HC1" else 1.0)
+    layout, power = model.design.layout, {"HC2": 1, "HC3": 2}.get(kind, 0)
+    # A large factor other than the lead fills every coordinate, and their square would cost rows × levels².
+    coded = layout.regressors - layout.dense > _MOST_CELLS_SQUARED
+    square_of = partial(meat.DesignSquare.of, model.moments.precise) if coded else meat.weighted_square
+    found = rows.fold(partial(meat.hc_meat, power, square_of), bool(power) or not coded, 2**24 if coded else 2**20)
+
+    def dense(square: Any) -> Array:
+        return model.basis.turned(square.moments) if coded else square.dense()
+
+    middle = dense(found["meat"]) * (model.n / model.df_resid if kind == "HC1" else 1.0)
     label = f"{kind} (robust to unequal spread)"
     if "rows" not in found:
         return _finished(model, kind, label, middle, model.df_resid)
@@ -61,7 +73,7 @@ def _hc(rows: Rows, kind: str) -> Covariance:
         f" and {total - len(positions):,} more" if total > len(positions) else ""
     )
     why = f"rests on {named}, which the fit passes through exactly (leverage 1)"
-    return _finished(model, kind, label, middle, model.df_resid, found["unseen"].dense(), why)
+    return _finished(model, kind, label, middle, model.df_resid, dense(found["unseen"]), why)
 
 
 def default_lags(n: int) -> int:

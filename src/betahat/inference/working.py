@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
 
 import numpy as np
 
 from betahat.core.double import Number, widen
+from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 
 _ROUNDING = Fraction(1, 10**15)

@@ -21,7 +21,7 @@ _MOST_IN_EQUATION, _MOST_IN_TABLE, _MOST_NOTES = 12, 100, 8
 
 
 def summary_parts(fit: Estimates, level: float = 0.95) -> list[Part]:
-    if fit.many_responses:
+    if fit.model.design.layout.responses > 1:
         return _many_responses(fit)
     return [
         Paragraph(equation(fit.model), "strong"),
@@ -74,23 +74,24 @@ def coefficient_parts(fit: Estimates, level: float = 0.95) -> list[Part]:
 
 def quality_lines(fit: Estimates) -> list[str]:
     model = fit.model
+    r2, adj_r2, sigma, sse = (float(np.ravel(value)[0]) for value in (fit.r2, fit.adj_r2, fit.sigma, fit.sse))
     response = model.design.structure.responses[0].label
     less_offset = " less its offset" if model.design.structure.offsets else ""
-    if math.isnan(fit.r2):
+    if math.isnan(r2):
         lines = [f"R² is undefined, because {response}{less_offset} does not vary."]
     else:
         name, about = ("R²", "") if model.solution.centred else ("Uncentred R²", " about zero")
-        adjusted = "" if math.isnan(fit.adj_r2) else f" (adjusted {share(fit.adj_r2)})"
-        explained = "over 99.9%" if 0.999 < fit.r2 < 1 else percent(fit.r2)
+        adjusted = "" if math.isnan(adj_r2) else f" (adjusted {share(adj_r2)})"
+        explained = "over 99.9%" if 0.999 < r2 < 1 else percent(r2)
         lines = [
-            f"{name} {share(fit.r2)}{adjusted}: the model explains {explained} of the variation in "
+            f"{name} {share(r2)}{adjusted}: the model explains {explained} of the variation in "
             f"{response}{less_offset}{about}."
         ]
     if model.df_resid:
         weighted = model.design.structure.spec.weights is not None
         lines.append(
-            f"Typical error (sigma) {number(fit.sigma)}{' at weight 1' * weighted}; "
-            f"{'weighted ' * weighted}sum of squared errors (SSE) {number(fit.sse, 5)}."
+            f"Typical error (sigma) {number(sigma)}{' at weight 1' * weighted}; "
+            f"{'weighted ' * weighted}sum of squared errors (SSE) {number(sse, 5)}."
         )
     test = fit.model_tests[0]
     if not math.isnan(test.f):

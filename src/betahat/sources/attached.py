@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from betahat.columns import Chunk, Kind, Request, take
 from betahat.errors import BetahatError
 from betahat.sources.base import Result, Source
-from betahat.sources.memory import Frame, InMemory
+from betahat.sources.memory import Frame, InMemory, common_length
 
 
 class Attached(Source):
@@ -36,11 +36,13 @@ class Attached(Source):
             yield from self.source.map(function, inner)
             return
         columns = {name: self.extra.column(name, name in request.as_labels) for name in names}
-        length = self.extra.rows(Request(names))
+        length = common_length({name: getattr(column, "codes", column) for name, column in columns.items()})
 
         def check(rows: int, fits: bool) -> None:
             if not fits:
-                more = "" if isinstance(self.source, InMemory) or rows < length else "at least "
+                more = "at least " * (rows > length)
+                if isinstance(self.source, InMemory):
+                    rows, more = self.source.rows(inner), ""
                 raise BetahatError(
                     f"The inputs differ in length: {names[0]} has {length:,} values but the data has {more}{rows:,} "
                     "rows."
@@ -53,8 +55,6 @@ class Attached(Source):
             both = ChainMap(cut, chunk.columns)  # type: ignore[arg-type]
             return stop, function(Chunk(both, chunk.rows, chunk.start, chunk.bulk, chunk.panels))
 
-        if isinstance(self.source, InMemory):
-            check(rows := self.source.rows(inner), rows == length)
         seen = 0
         for seen, result in self.source.map(joined, inner):  # noqa: B007
             yield result

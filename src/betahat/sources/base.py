@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
 from betahat.columns import Chunk, Kind, Request
+from betahat.core.lazy import cached_property
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError, suggestion
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from betahat.columns import Chunk, Kind, Request
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, missing_extra
 from betahat.sources.base import Result, Source, State, merge_all
 from betahat.sources.inputs import attach, open_arrays

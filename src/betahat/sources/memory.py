@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import zlib
 from abc import abstractmethod
 from collections import Counter
@@ -78,8 +77,8 @@ class Frame(InMemory):
         self._label_checksums: dict[str, tuple[int, int]] = {}  # shared with reopened handles
 
     def reopened(self) -> Frame:
-        handle = copy.copy(self)
-        handle._loaded, handle._as_labels = {}, {}
+        handle = object.__new__(Frame)
+        vars(handle).update(vars(self), _loaded={}, _as_labels={})
         return handle
 
     def _load(self, name: str) -> tuple[Kind, Column]:
@@ -183,7 +182,7 @@ def _kernel_reads(array: Any) -> bool:
 
 def common_length(columns: Mapping[str, Any]) -> int:
     """The number of rows, which all must share."""
-    lengths = {np.shape(column)[0]: name for name, column in columns.items()}
+    lengths = {column.shape[0] if hasattr(column, "shape") else len(column): name for name, column in columns.items()}
     if len(lengths) > 1:
         found = " but ".join(f"{name} has {length:,}" for length, name in list(lengths.items())[:2])
         raise BetahatError(f"The inputs differ in length: {found} rows. Give one value per row.")

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.lazy import cached_property
 from betahat.inference.rework import Reworked, rework
 from betahat.inference.working import Working
 from betahat.present.derivation.figures import Real, column_figures, decades, figure, root

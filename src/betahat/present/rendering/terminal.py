@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from io import StringIO
 
 from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 from betahat.present.document import Code, Equation, Grid, Heading, Mixed, Paragraph, Part, as_paragraph, visible
@@ -30,7 +29,7 @@ def show(parts: Sequence[Part], console: Console) -> None:
         if place and not (isinstance(parts[place - 1], Heading) or _run_on(parts[place - 1], part)):
             console.print()
         if isinstance(part, Grid):
-            for table in _rich_tables(part, console.width):
+            for table in _tables(part, console.width):
                 console.print(table)
         elif isinstance(part, Code):
             console.print(Text(_INDENT + visible(part.text), "cyan"), soft_wrap=True)
@@ -67,13 +66,17 @@ def _equation_lines(equation: Equation, width: int) -> list[str]:
     return [line.rstrip() for block in blocks for line in block.split("\n")]
 
 
-def _rich_tables(grid: Grid, width: int) -> list[Table]:
-    cells = [[Text(visible(text), _STYLES[tone]) for text, tone in map(as_paragraph, row)] for row in grid.rows]
-    header = [Text(visible(title)) for title in grid.header]
-    sizes = [
-        max(cell_len(cell.plain) for cell in column)
-        for column in zip(*([header] if header else []), *cells, strict=True)
+def _tables(grid: Grid, width: int) -> list[RenderableType]:
+    """Numbers are never cut or wrapped: columns that do not fit go in a further table, under the same words."""
+    header = [[Text(visible(title), "bold") for title in grid.header]] if grid.header else []
+    cells = header + [
+        [Text(visible(text), _STYLES[tone]) for text, tone in map(as_paragraph, row)] for row in grid.rows
     ]
+    sizes = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
+    if sum(sizes) + 2 * (len(sizes) - 1) <= width:  # with nothing to wrap, padding is ten times quicker than a Table
+        return [Text("\n").join(_padded(row, sizes, grid.text_columns) for row in cells)]
+    from rich.table import Table
+
     words, groups, room = list(range(grid.text_columns)), [], 0
     for column in range(grid.text_columns, len(sizes)):
         if sizes[column] + 2 > room:
@@ -81,16 +84,22 @@ def _rich_tables(grid: Grid, width: int) -> list[Table]:
             room = width - sum(min(sizes[word], width // 3) for word in words)
         groups[-1].append(column)
         room -= sizes[column] + 2
-    tables = []
+    tables: list[RenderableType] = []
     for group in groups or [words]:
-        table = Table(box=None, pad_edge=False, show_header=bool(header))
+        table = Table(box=None, pad_edge=False, show_header=False)
         for column in group:
             is_word = column < grid.text_columns
             short = not is_word or sizes[column] <= min(16, width // 3)
-            table.add_column(
-                header[column] if header else "", justify="left" if is_word else "right", no_wrap=short, overflow="fold"
-            )
+            table.add_column(justify="left" if is_word else "right", no_wrap=short, overflow="fold")
         for row in cells:
             table.add_row(*(row[column] for column in group))
         tables.append(table)
     return tables
+
+
+def _padded(row: Sequence[Text], sizes: Sequence[int], text_columns: int) -> Text:
+    line = Text(no_wrap=True)
+    for column, (cell, size) in enumerate(zip(row, sizes, strict=True)):
+        gap, space = "  " * bool(column), " " * (size - cell_len(cell.plain))
+        line.append(gap + (cell.plain + space if column < text_columns else space + cell.plain), cell.style)
+    return line

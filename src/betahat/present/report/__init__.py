@@ -82,7 +82,7 @@ def _image(figure: Picture, description: str) -> Image:
 def _contents(fit: Fit, new: Source | None) -> dict[str, Any]:
     checks, structure = fit.check(), fit.model.design.structure
     r2, sigma = (fit.glance_columns()[key][0] for key in ("r2", "sigma"))
-    quality = [] if fit.many_responses else summary.quality_lines(fit)
+    quality = summary.quality_lines(fit)
     cards = sorted((_card(fit, name) for name in checks), key=lambda card: card.status != "problem")
     partials = partial_names(fit, _MOST_PARTIALS) if len(structure.predictors) > 1 else []
     return {

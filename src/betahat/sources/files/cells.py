@@ -5,12 +5,12 @@ from __future__ import annotations
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 
 if TYPE_CHECKING:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from betahat.columns import Chunk, Kind, Request
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.sources.files.locating import File
 from betahat.sources.files.streamed import Streamed

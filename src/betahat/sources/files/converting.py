@@ -13,7 +13,7 @@ from betahat.columns import Column, Labels, labels_of_codes, level_text
 from betahat.core.block import Array
 from betahat.sources.files.cells import BadRow, Cells
 from betahat.sources.files.dates import ORDERS, formatted_date, written_date
-from betahat.sources.files.numbers import means_missing, numeral
+from betahat.sources.files.numbers import are_plain, means_missing, numeral
 from betahat.sources.files.options import option
 from betahat.sources.files.spelling import TRUTHS, Spelling
 from betahat.sources.levels import as_category
@@ -36,8 +36,8 @@ def convert(name: str, cells: Cells, spelling: Spelling) -> Column:
         return _labels(name, cells)
     if cells.parsed is not None and not cells.texts:
         return cells.parsed
-    digits = "".join(cells.texts)
-    if spelling.kind == "number" and spelling.unit != "%" and digits.isascii() and digits.isdigit():
+    points_are_decimal = spelling.mark == "." or "." not in "".join(cells.texts)
+    if spelling.kind == "number" and spelling.unit != "%" and points_are_decimal and are_plain(cells.texts):
         meanings = np.array([*(float(text or nan) for text in cells.texts), nan])
     else:
         meanings = _meanings(name, cells, partial(_READERS[spelling.kind], name, spelling))

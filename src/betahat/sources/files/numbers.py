@@ -24,6 +24,7 @@ _SIGNS = {"": 1.0, "+": 1.0, "-": -1.0, "(|)": -1.0, "|-": -1.0}
 _TO_ASCII = str.maketrans("−–‐‑－０１２３４５６７８９．，％＄", "-----0123456789.,%$")
 _WITHOUT_MARK = re.compile(r"[-+]?(?:[0-9]+|inf|infinity)", re.IGNORECASE | re.ASCII)
 _SURELY_POINT = re.compile(r"[-+]?[0-9]+\.(?:[0-9]{1,2}|[0-9]{4,})")
+_PLAIN_LIST = re.compile(r"(?:(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+)?+,)*+")
 _ACCOUNTING_ZERO = re.compile(rf"({_CURRENCY})\s*-|-\s*({_CURRENCY})")
 _LONGEST = 400
 
@@ -75,6 +76,17 @@ def numeral(text: str) -> Numeral | None:
         return None
     point, comma = (_value(parts["digits"], parts["exponent"] or "", mark, _SIGNS[signs]) for mark in MARKS)
     return None if point is None and comma is None else Numeral(point, comma, parts["prefix"] or parts["suffix"] or "")
+
+
+def are_plain(texts: Sequence[str]) -> bool:
+    """Whether every text is empty or a number as programs write them, which one search can tell."""
+    joined = ",".join([*texts, ""])
+    return joined.count(",") == len(texts) and _PLAIN_LIST.fullmatch(joined) is not None
+
+
+def shows_point(texts: Sequence[str]) -> bool:
+    """Whether they are plain, and some point among them cannot be a thousands separator."""
+    return are_plain(texts) and any(not isinstance(text, Stored) and _SURELY_POINT.fullmatch(text) for text in texts)
 
 
 def _value(digits: str, exponent: str, mark: str, sign: float) -> float | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from betahat.columns import Kind
 from betahat.sources.files.cells import Cells
 from betahat.sources.files.dates import ORDERS, best_orders, formatted_date, written_date
-from betahat.sources.files.numbers import Numeral, mark_by_rounding, marks_shown, means_missing, numeral
+from betahat.sources.files.numbers import Numeral, mark_by_rounding, marks_shown, means_missing, numeral, shows_point
 
 TRUTHS = {"false": 0, "true": 1, "no": 0, "yes": 1}
 _PLAIN = re.compile(r"[-+0-9eE]*(?:([.,])[-+0-9eE]*)?")
@@ -48,6 +48,8 @@ class Conventions(NamedTuple):
 
 def spelling_of(cells: Cells, conventions: Conventions) -> Spelling | None:
     """The kind that most cells have, or None if all are missing."""
+    if conventions.decimal != "," and not conventions.date_format and shows_point(cells.texts):
+        return Spelling("number", ".", plain=True)
     counts = _present(cells)
     if not counts:
         return None

@@ -29,7 +29,7 @@ class Streamed(Source):
     first_row = 0  # the position of this source's first row in the input that it was split from
 
     def __init__(self, files: Sequence[File]) -> None:
-        self.paths = [file.path for file in files]
+        self.paths = [file.path for file in files if not file.spooled]
         self._files = files
         self._share = 1.0  # of the input that this source was split from
         self._cache: dict[tuple[Request, int], list[Chunk]] = {}

@@ -1,0 +1,21 @@
+"""`cached_property` without the lock that Python 3.11 shares among all instances, which would queue our threads."""
+
+import sys
+
+if sys.version_info >= (3, 12):
+    from functools import cached_property
+else:
+    import functools
+    from typing import Any, TypeVar
+
+    Value = TypeVar("Value")
+
+    class cached_property(functools.cached_property[Value]):
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            value = instance.__dict__[self.attrname] = self.func(instance)
+            return value
+
+
+__all__ = ["cached_property"]
