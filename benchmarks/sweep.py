@@ -67,10 +67,11 @@ def on_arrays(x, y, weights=None):
         "scikit-learn": lambda: LinearRegression().fit(x, y, weights),
     }
     if len(y) == SIZES[-1]:  # these give coefficients only, and are held against us where that is a real saving
-        frame = frame if weights is None else frame.with_columns(w=weights)
-        peers["polars-ds"] = lambda: lin_reg(frame, names(x.shape[1]), weights=None if weights is None else "w")
         if weights is None:
+            peers["polars-ds"] = lambda: lin_reg(frame, names(x.shape[1]))
             peers["normal equations"] = lambda: normal_equations(design, y)
+        else:
+            peers["normal equations"] = lambda: np.linalg.solve((weighted := design.T * weights) @ design, weighted @ y)
     return lambda: bh.ols(x, y, weights=weights).se, peers
 
 

@@ -198,6 +198,22 @@ def test_an_exploding_design_is_refused_by_name(formula):
         bh.ols(formula, data | {"id": [f"row {n}" for n in range(50_000)]})
 
 
+@pytest.mark.parametrize("container", [lambda frame: frame, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas])
+def test_long_columns_in_pieces_with_gaps_and_a_rare_level(container):
+    x, g = rng.normal(size=150_000), np.array(["a", "b"])[np.arange(150_000) % 2]
+    g[77_777:77_780], x[::1000] = "c", np.nan
+    data = {
+        "x": x,
+        "g": g,
+        "h": np.roll(g != "a", 1).astype(str),
+        "k": np.arange(150_000) % 50,
+        "y": rng.normal(size=150_000),
+    }
+    frame = pl.DataFrame(data, nan_to_null=True)
+    pieces = container(pl.concat([frame[:40_000], frame[40_000:]], rechunk=False))
+    assert_same_fit(*(bh.ols("y ~ x*g + h", table, cluster="k", cov="CR1") for table in (pieces, data)))
+
+
 @pytest.mark.parametrize("formula", [None, "y ~ a + b + c + d", "log(y) ~ a*b + c + d^2"])
 def test_a_fit_copies_no_data(formula):
     columns = np.random.default_rng(1).uniform(1, 2, (5, 2_600_000))

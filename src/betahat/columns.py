@@ -51,7 +51,11 @@ class Chunk:
 
 def take(column: Column, rows: Array | slice) -> Column:
     """Some rows of a column."""
-    return column.take(rows) if isinstance(column, Labels) else column[rows]
+    if isinstance(column, Labels):
+        return column.take(rows)
+    # Unlike indexing, `take` lets other threads run; but it would first copy a strided column whole.
+    by_position = isinstance(rows, np.ndarray) and rows.dtype != bool and column.flags.c_contiguous
+    return column.take(rows) if by_position else column[rows]  # type: ignore[arg-type]
 
 
 def is_missing(column: Column) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from betahat.checks.sample import RUN, Sample
 from betahat.columns import Chunk, Labels, labels_of_numbers, take
 from betahat.core.block import Array
 from betahat.core.double import rounded
+from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import NewRows
 from betahat.formula.evaluation import Evaluator, unwrapped

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.checks.cases import Cases
 from betahat.core.block import Array
+from betahat.core.lazy import cached_property
 
 _NOTHING_LEFT = 1e-20  # of a sum of squares, the share that is only rounding
 _FULL_LEVERAGE = 1 - 1e-6

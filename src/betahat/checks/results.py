@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from betahat.checks.cases import Cases
@@ -19,6 +18,7 @@ from betahat.checks.spread import Spread, spread_of
 from betahat.checks.statistics import Statistic, standard_statistics
 from betahat.checks.trials import Trials
 from betahat.checks.verdict import Verdict
+from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, suggestion
 from betahat.fitting.rows import Rows
 from betahat.inference.covariance import Covariance

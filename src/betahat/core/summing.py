@@ -59,10 +59,8 @@ def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Mo
 
 
 def _with_cells(moments: Moments, table: Number) -> Moments:
-    """Join the kernel's table of coded terms (columns: constant, inputs, cells) to the uncoded moments."""
-    layout = moments.layout
-    dense, first_cell = 1 + layout.dense, 1 + layout.inputs
-    table = table[:, np.r_[:dense, first_cell : layout.width, dense:first_cell]]
+    """Join the cells' products, of which those among cells fill an upper triangle, to the uncoded moments."""
+    layout, dense = moments.layout, 1 + moments.layout.dense
     products = zeros((layout.regressors, layout.width), table)
     products[:dense, layout.uncoded] = moments.products
     products[dense:] = table[layout.lead_cells :]

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_NAME = "betahat"
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -58,7 +59,7 @@ def at_most(threads: int | None) -> Iterator[None]:
 def _pool(threads: int) -> "ThreadPoolExecutor":
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(threads, thread_name_prefix="betahat")
+    return ThreadPoolExecutor(threads, thread_name_prefix=_NAME)
 
 
 class _OneBlasThread:
@@ -102,11 +103,15 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool and the lock, b
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on the pool, taking only a few items ahead so that memory stays bounded."""
     threads = thread_count()
-    if threads == 1:
+    if threads == 1 or threading.current_thread().name.startswith(_NAME):  # a worker waiting on the pool could hang it
         yield from map(function, items)
         return
     waiting: deque[Future[Result]] = deque()
     try:
+        if isinstance(items, list) and 0 < len(items) <= threads:  # this thread takes a share, which saves waking one
+            waiting.extend(_pool(threads).submit(function, item) for item in items[1:])
+            yield function(items[0])
+            items = []
         for item in items:
             waiting.append(_pool(threads).submit(function, item))
             if len(waiting) > threads:

@@ -18,7 +18,7 @@ from betahat.sources.base import Result, Source, State, quietly
 from betahat.sources.python_columns import column_of
 
 BULK_CELLS = 1_000_000
-_COPIED_CELLS = 2**22  # per chunk, where the columns must be converted
+_COPIED_CELLS = 2**19, 2**22  # the fewest and most per chunk, where the columns must be converted
 _LONGEST_CHUNK = 2**23  # so that Ctrl-C is soon heard
 
 
@@ -26,11 +26,11 @@ class InMemory(Source):
     """A source whose length is known and whose rows can be sliced."""
 
     @abstractmethod
-    def _slicer(self, request: Request) -> tuple[int, bool, Callable[[int, int], Chunk]]:
-        """The number of rows, whether slices are views, and a function from a range of rows to their chunk."""
+    def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
+        """The number of rows, how many columns a slice converts, and a function from a range of rows to a chunk."""
 
     def _plan(self, request: Request) -> tuple[list[tuple[int, int]], Callable[[tuple[int, int]], Chunk]]:
-        rows, views, cut = self._slicer(request)
+        rows, converted, cut = self._slicer(request)
         width = len(request.names) + 1
         bulk = rows * width >= BULK_CELLS
 
@@ -41,7 +41,8 @@ class InMemory(Source):
 
         if not bulk and rows <= (request.chunk_rows or rows):
             return [(0, rows)], chunk
-        most = min(request.chunk_rows or rows, _LONGEST_CHUNK if views else max(1024, _COPIED_CELLS // width))
+        copied = min(max(rows * width // 32, _COPIED_CELLS[0]), _COPIED_CELLS[1])
+        most = min(request.chunk_rows or rows, max(1024, copied // converted) if converted else _LONGEST_CHUNK)
         count = -(-rows // (most * thread_count())) * thread_count()
         size = -(-rows // (count * 256)) * 256
         return [(start, min(start + size, rows)) for start in range(0, rows, size)], chunk
@@ -90,7 +91,7 @@ class Frame(InMemory):
                 values = self._data[self._keys[actual]]
             except Exception as error:  # each library has its own, for a column that has since been dropped
                 raise DataChangedError from error
-            self._loaded[name] = column_of(actual, values)
+            self._loaded[name] = column_of(actual, values, deferred=True)
         return self._loaded[name]
 
     def kind(self, name: str) -> Kind:
@@ -102,7 +103,7 @@ class Frame(InMemory):
             return column
         if name not in self._as_labels:
             if not isinstance(column, Labels):
-                column = labels_of_days(column) if kind == "date" else labels_of_numbers(column)
+                column = labels_of_days(column) if kind == "date" else labels_of_numbers(column[:])
             # Numbers are checked by the probe in their moments; labels have none.
             checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
             if self._label_checksums.setdefault(name, checksum) != checksum:
@@ -110,19 +111,21 @@ class Frame(InMemory):
             self._as_labels[name] = column
         return self._as_labels[name]
 
-    def _slicer(self, request: Request) -> tuple[int, bool, Callable[[int, int], Chunk]]:
+    def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
         columns = {name: self.column(name, name in request.as_labels) for name in request.names}
         arrays = {name: column.codes if isinstance(column, Labels) else column for name, column in columns.items()}
         rows = common_length(arrays or {name: self._data[key] for name, key in list(self._keys.items())[:1]})
 
+        converted = sum(not _kernel_reads(array) for array in arrays.values())
+
         def cut(start: int, stop: int) -> Chunk:
-            if stop - start == rows:
+            if stop - start == rows and not converted:
                 return Chunk(columns, rows)
             return Chunk(
                 {name: take(column, slice(start, stop)) for name, column in columns.items()}, stop - start, start
             )
 
-        return rows, all(map(_kernel_reads, arrays.values())), cut
+        return rows, converted, cut
 
 
 class Matrices(InMemory):
@@ -148,14 +151,14 @@ class Matrices(InMemory):
         """Of each matrix."""
         return ["float32" if matrix.dtype.char in "ef" else "number" for matrix in self._matrices]
 
-    def _slicer(self, request: Request) -> tuple[int, bool, Callable[[int, int], Chunk]]:
+    def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
         def cut(start: int, stop: int) -> Chunk:
             panels = [matrix[start:stop] for matrix in self._matrices]
             panels = [panel if isinstance(panel, np.ndarray) else panel.toarray() for panel in panels]
             whole = request.names == self.names
             return Chunk(_PanelColumns(self, panels, request), stop - start, start, panels=panels if whole else None)
 
-        return self._matrices[0].shape[0], all(map(_kernel_reads, self._matrices)), cut
+        return self._matrices[0].shape[0], sum(m.shape[1] for m in self._matrices if not _kernel_reads(m)), cut
 
 
 class _PanelColumns(Mapping[str, Column]):

@@ -14,6 +14,7 @@ from betahat.errors import BetahatError
 if TYPE_CHECKING:
     import polars as pl
 
+_LONG = 100_000
 _inherited = False
 
 
@@ -68,9 +69,9 @@ def column_of(series: pl.Series, as_labels: bool = False) -> Column:
     if series.dtype.is_temporal():
         values = days(series.to_numpy())
     elif series.dtype in (pl.Decimal, pl.Int128, pl.Null) or (series.dtype.is_integer() and series.null_count()):
-        values = series.cast(pl.Float64).to_numpy()
+        values = series.cast(pl.Float64).fill_null(np.nan).to_numpy()
     else:
-        values = series.to_numpy()
+        values = (series.fill_null(np.nan) if series.null_count() else series).to_numpy()
     if as_labels:
         return labels_of_days(values) if kind == "date" else labels_of_numbers(values)
     return values
@@ -79,8 +80,30 @@ def column_of(series: pl.Series, as_labels: bool = False) -> Column:
 def text_codes(series: pl.Series) -> tuple[np.ndarray, list[Any]]:
     """Codes (-1 for null) into the distinct values of a series of text or integers."""
     pl = polars()
+    if len(series) > _LONG:  # a sample usually has every value, and the streaming engine uses every core
+        distinct = series.gather_every(len(series) // 2000).unique().drop_nulls()
+        if len(distinct) < 200:
+            coded = pl.first().cast(pl.String).cast(pl.Enum(distinct.cast(pl.String)), strict=False).to_physical()
+            codes = series.to_frame().lazy().select(coded.cast(pl.Int32)).collect(engine="streaming").to_series()
+            if codes.null_count() == series.null_count():
+                return _codes(codes), distinct.to_list()
     distinct = series.unique().drop_nulls()
     return _codes(series.cast(pl.String).cast(pl.Enum(distinct.cast(pl.String)))), distinct.to_list()
+
+
+class Pieces:
+    """A long series of numbers that NumPy cannot view whole, converted a slice at a time by whoever reads it."""
+
+    def __init__(self, series: pl.Series) -> None:
+        self._series, self.shape = series, series.shape
+
+    def __getitem__(self, rows: slice) -> Column:
+        return column_of(self._series[rows])
+
+
+def column_or_pieces(series: pl.Series) -> Any:
+    in_pieces = len(series) > _LONG and series.dtype.is_numeric() and (series.null_count() or series.n_chunks() > 1)
+    return Pieces(series) if in_pieces else column_of(series)
 
 
 def _codes(series: pl.Series) -> np.ndarray:

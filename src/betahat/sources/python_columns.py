@@ -10,7 +10,10 @@ import numpy as np
 
 from betahat.columns import Column, Kind, Labels, days, labels_of_codes, labels_of_numbers, row_name
 from betahat.core.block import Array
+from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError
+
+_SHORTEST_SHARE = 100_000
 
 
 def library_of(value: Any) -> str:
@@ -36,16 +39,21 @@ def as_array(name: str, values: Any) -> Array:
     return np.array(values, object) if array.dtype.kind == "U" and isinstance(values, list | tuple) else array
 
 
-def column_of(name: str, values: Any) -> tuple[Kind, Column]:
-    """One column and its kind, without a copy where it already is an array of numbers."""
+def column_of(name: str, values: Any, deferred: bool = False) -> tuple[Kind, Column]:
+    """One column and its kind, without a copy where it already is an array of numbers.
+
+    If `deferred`, the column may be something that gives one only when sliced.
+    """
     if isinstance(values, Labels):
         return "boolean" if values.labels.dtype == bool else "category" if values.declared else "text", values
     library = "" if type(values) is np.ndarray else library_of(values)
     if library in ("polars", "pyarrow"):
         from betahat.sources import polars_columns
 
-        series = polars_columns.polars().Series(name, values)
-        return polars_columns.kind_of(name, series.dtype), polars_columns.column_of(series)
+        pl = polars_columns.polars()
+        series = values if library == "polars" else pl.from_arrow(values, rechunk=False)
+        convert = polars_columns.column_or_pieces if deferred else polars_columns.column_of
+        return polars_columns.kind_of(name, series.dtype), convert(series)
     if library == "pandas" and not isinstance(getattr(values, "dtype", None), np.dtype | None):
         return _of_pandas_extension(name, values)
     array = as_array(f"Column {name!r}", values.values if library == "pandas" else values)
@@ -79,8 +87,23 @@ def _of_pandas_extension(name: str, series: Any) -> tuple[Kind, Column]:
         return column_of(name, series.to_numpy(f"M8[{dtype.unit}]"))
     if dtype.name.startswith("period"):
         return column_of(name, getattr(series, "array", series).to_timestamp())
-    codes, distinct = series.factorize()
-    return _of_distinct(name, codes, distinct.tolist())
+    return _of_distinct(name, *_factorised(getattr(series, "array", series)))
+
+
+def _factorised(values: Any) -> tuple[Array, list[Any]]:
+    """Codes into the distinct values of a pandas array. A long one is shared among the threads."""
+    step = max(_SHORTEST_SHARE, -(-len(values) // thread_count()))
+    if len(values) <= step:
+        codes, distinct = values.factorize()
+        return codes, distinct.tolist()
+    shares = list(ordered_map(lambda at: values[at : at + step].factorize(), list(range(0, len(values), step))))
+    places: dict[Any, int] = {}
+    lookups = [
+        np.array([*(places.setdefault(v, len(places)) for v in own.tolist()), -1], np.int32) for _, own in shares
+    ]
+    return np.concatenate([lookup.take(codes) for lookup, (codes, _) in zip(lookups, shares, strict=True)]), list(
+        places
+    )
 
 
 def _of_objects(name: str, values: list[Any]) -> tuple[Kind, Column]:

@@ -54,7 +54,7 @@ def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch:
             if output == 0 and staged:
                 screen = staging.stage_block(stage, start, rows, shift, never, screen, never) < rows
             elif output == 0:
-                staging.gather(stage, start, rows, padded)
+                staging.gather(stage, start, rows)
             end = out + output * out_pitch + 8 * start
             target = end if rows == padded else stage.keys
             finite = _combine_block(stage, shift, weights[output], target, padded, 0 if output else start + padded)

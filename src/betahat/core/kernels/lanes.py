@@ -114,23 +114,17 @@ def _prefetch(builder: Any, address: Any) -> None:
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
 
 
-def _transposer(element: Any, size: int) -> Any:
-    """Copy four rows of four adjacent values into four float64 columns."""
+def _transposer(element: Any) -> Any:
+    """Copy four rows of two adjacent values into two float64 columns."""
 
     def emit(builder: Any, source: Any, stride: Any, target: Any, pitch: Any) -> None:
-        def half_row(row: int, half: int) -> Any:
-            address = builder.add(builder.add(source, builder.mul(stride, stride.type(row))), stride.type(half * size))
-            return _load(builder, address, ir.VectorType(element, 2))
-
-        for half in (0, 2):
-            even, odd = (
-                _shuffle(builder, half_row(row, half), half_row(row + 2, half), [0, 1, 2, 3]) for row in (0, 1)
-            )
-            if element != _DOUBLE:
-                even, odd = (builder.fpext(vector, ir.VectorType(_DOUBLE, 4)) for vector in (even, odd))
-            for side in (0, 1):
-                column = _shuffle(builder, even, odd, [side, side + 4, side + 2, side + 6])
-                _store(builder, builder.add(target, builder.mul(pitch, pitch.type(half + side))), column)
+        addresses = (builder.add(source, builder.mul(stride, stride.type(row))) for row in range(4))
+        rows = [_load(builder, address, ir.VectorType(element, 2)) for address in addresses]
+        even, odd = (_shuffle(builder, rows[row], rows[row + 2], [0, 1, 2, 3]) for row in (0, 1))
+        if element != _DOUBLE:
+            even, odd = (builder.fpext(vector, ir.VectorType(_DOUBLE, 4)) for vector in (even, odd))
+        _store(builder, target, _shuffle(builder, even, odd, [0, 4, 2, 6]))
+        _store(builder, builder.add(target, pitch), _shuffle(builder, even, odd, [1, 5, 3, 7]))
 
     return _instruction(types.void(_ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS), emit)
 
@@ -146,8 +140,8 @@ read_int64 = _instruction(types.int64(_ADDRESS), lambda b, address: _load(b, add
 read_int32 = _instruction(types.int32(_ADDRESS), lambda b, address: _load(b, address, _INT32))
 write = _instruction(types.void(_ADDRESS, _FLOAT), _store)
 prefetch = _instruction(types.void(_ADDRESS), _prefetch)
-transpose_float64 = _transposer(_DOUBLE, 8)
-transpose_float32 = _transposer(ir.FloatType(), 4)
+transpose_float64 = _transposer(_DOUBLE)
+transpose_float32 = _transposer(ir.FloatType())
 
 splat = _instruction(_LANES(_FLOAT), _splat)
 total, least, most = (_across_lanes(combine) for combine in (ir.IRBuilder.fadd, _smaller, _larger))

@@ -19,6 +19,8 @@ class Tiling(NamedTuple):
     """Which products to form, and where they gather."""
 
     corners: Any  # per tile, its first buffer column on each side
+    ahead: Any  # twice per tile: the input to prefetch from, or -1, and the offset in its share of the block
+    ahead_step: int
     sums: int
     regressors: int  # buffer columns before the responses; of two responses only the square is wanted
     low_part_of: Any  # per input, the row of `Stage.columns` that holds its low part, or -1
@@ -29,7 +31,10 @@ class Cells(NamedTuple):
 
     terms: Any  # per term: address of its int32 codes, its first table row, the input that it multiplies or -1
     lead_cells: int  # table rows of the first term if that is kept apart, which have no table column
-    table: Any  # high and low part × cell × (buffer columns, then cells)
+    padded_columns: int  # the buffer's, rounded up to whole vectors
+    table: Any  # high and low part × cell × (padded columns, then cells)
+    table_address: int
+    by_row: int
 
 
 class Totals(NamedTuple):
@@ -44,19 +49,27 @@ class Totals(NamedTuple):
 
 
 @step
+def _ahead(stage: Stage, tiling: Tiling, slot: int, start: int) -> int:
+    """Each tile prefetches two pieces of the next block, so that memory is busy all the time and never waited for."""
+    column = tiling.ahead[slot, 0]
+    return staging.upcoming(stage, column, start) + tiling.ahead[slot, 1] if column >= 0 else stage.values
+
+
+@step
 def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
     pitch, zero = stage.pitch, splat(0.0)
     for tile in range(len(tiling.corners)):
         left = stage.values + tiling.corners[tile, 0] * pitch
         right = stage.values + tiling.corners[tile, 1] * pitch
-        ahead0 = ahead1 = left
-        if 2 * tile < stage.inputs:
-            ahead0 = staging.upcoming(stage, 2 * tile, start + padded) + 4 * padded
-            ahead1 = staging.upcoming(stage, min(2 * tile + 1, stage.inputs - 1), start + padded) + 4 * padded
+        ahead0, ahead1 = (
+            _ahead(stage, tiling, 2 * tile, start + padded),
+            _ahead(stage, tiling, 2 * tile + 1, start + padded),
+        )
         s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
         for line in range(0, 8 * padded, 128):
-            lanes.prefetch(ahead0 + (line >> 1))
-            lanes.prefetch(ahead1 + (line >> 1))
+            lanes.prefetch(ahead0)
+            lanes.prefetch(ahead1)
+            ahead0, ahead1 = ahead0 + tiling.ahead_step, ahead1 + tiling.ahead_step
             if left == right:  # the diagonal needs six of the nine
                 for part in range(128 // BYTES):
                     at = line + part * BYTES
@@ -196,11 +209,13 @@ def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
 
 
 @step
-def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int) -> tuple[float, float]:
+def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int, precise: bool) -> tuple[float, float]:
     """A factor term's non-zero in one row, times that row's root weight."""
     root, root_low = read(stage.values + at), read(stage.low_parts + at)
     if source < 0:
         return root, root_low
+    if not precise:
+        return root * read(stage.columns[source, NOW] + at), 0.0
     low_part = tiling.low_part_of[source]
     value_low = read(stage.columns[low_part, NOW] + at) if low_part >= 0 else 0.0
     return multiply(root, root_low, read(stage.columns[source, NOW] + at), value_low)
@@ -208,29 +223,45 @@ def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int) -> tuple[flo
 
 @step
 def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, precise: bool) -> None:
-    table, first_cell_column = cells.table, stage.inputs + 1 - cells.lead_cells
+    """Add each row to its cells. The buffer is first turned back into rows, so that one is a few vectors."""
+    table, row_bytes = cells.table, 8 * cells.padded_columns
+    low_rows = cells.by_row + stage.block_rows * row_bytes
+    for part in range(1 + precise):
+        source, target = (stage.low_parts, low_rows) if part else (stage.values, cells.by_row)
+        for column in range(0, cells.padded_columns, 4):
+            for i in range(0, rows, 2):
+                at = source + column * stage.pitch + 8 * i
+                lanes.transpose_float64(at, stage.pitch, target + i * row_bytes + 8 * column, row_bytes)
+    first_cell_column, to_low = cells.padded_columns - cells.lead_cells, table.strides[0]
     for term in range(len(cells.terms)):
+        codes, first_cell, multiplies = cells.terms[term, 0] + 4 * start, cells.terms[term, 1], cells.terms[term, 2]
         for i in range(rows):
-            at = 8 * i
-            if read(stage.values + at) == 0:
+            if read(stage.values + 8 * i) == 0:
                 continue
-            cell = np.uint64(cells.terms[term, 1] + lanes.read_int32(cells.terms[term, 0] + 4 * (start + i)))
-            a, a_low = _cell_value(stage, tiling, cells.terms[term, 2], at)
-            for column in range(np.uint64(stage.inputs + 1)):
-                place = np.int64(column) * stage.pitch + at
+            cell = first_cell + lanes.read_int32(codes + 4 * i)
+            a, a_low = _cell_value(stage, tiling, multiplies, 8 * i, precise)
+            sums = cells.table_address + cell * table.strides[1]
+            for at in range(0, row_bytes, BYTES):
+                x = load(cells.by_row + i * row_bytes + at)
                 if precise:
-                    high, low = multiply(a, a_low, read(stage.values + place), read(stage.low_parts + place))
-                    high, low = add(table[0, cell, column], table[1, cell, column], high, low)
+                    high, low = multiply(splat(a), splat(a_low), x, load(low_rows + i * row_bytes + at))
+                    high, low = add(load(sums + at), load(sums + to_low + at), high, low)
                 else:
-                    high, low = renormalise(
-                        table[0, cell, column], a * read(stage.values + place) + table[1, cell, column]
-                    )
-                table[0, cell, column], table[1, cell, column] = high, low
-            for other in range(max(term, 1 if cells.lead_cells else 0), len(cells.terms)):
+                    high, low = renormalise(load(sums + at), fma(splat(a), x, load(sums + to_low + at)))
+                store(sums + at, high)
+                store(sums + to_low + at, low)
+            # A plain term's product with itself is its product with the constant, which the caller copies.
+            for other in range(term + (multiplies < 0), len(cells.terms)):
                 other_cell = cells.terms[other, 1] + lanes.read_int32(cells.terms[other, 0] + 4 * (start + i))
-                b, b_low = _cell_value(stage, tiling, cells.terms[other, 2], at)
-                high, low = multiply(a, a_low, b, b_low)
-                _add_to(table, np.int64(cell), first_cell_column + other_cell, high, low)
+                b, b_low = _cell_value(stage, tiling, cells.terms[other, 2], 8 * i, precise)
+                at = sums + 8 * (first_cell_column + other_cell)
+                if precise:
+                    product, rest = multiply(a, a_low, b, b_low)
+                    product, rest = add(read(at), read(at + to_low), product, rest)
+                else:
+                    product, rest = renormalise(read(at), a * b + read(at + to_low))
+                write(at, product)
+                write(at + to_low, rest)
 
 
 @kernel

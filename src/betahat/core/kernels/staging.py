@@ -25,11 +25,12 @@ from betahat.core.kernels.lanes import (
 )
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)
-ADDRESS, STRIDE, TYPE, COPY, AHEAD, NOW = range(6)
-ALONE, FOUR_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
+ADDRESS, AHEAD, STRIDE, TYPE, COPY, NOW = range(6)
+ALONE, TWO_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
 LOW, HIGH, SUM, PROBE = (BYTES * place for place in range(4))
 TALLY = 4 * BYTES
 ROW_MULTIPLE = 4 * WIDTH
+_SLAB = 32
 
 
 class Stage(NamedTuple):
@@ -37,11 +38,13 @@ class Stage(NamedTuple):
 
     columns: Any  # a row per input, indexed by ADDRESS to NOW; rows past `inputs` are low parts of other inputs
     inputs: int
+    transposes: bool  # whether any input is TWO_FROM_HERE
     weights: int
     order: int  # int64 row numbers, if rows are not taken as they lie
     first_position: int
     left_out: Any  # one flag per row, set here
     block_rows: int
+    staged_quarters: int  # of the next block, that staging prefetches; the arithmetic prefetches the rest
     pitch: int  # bytes between buffer columns
     raw: int
     values: int
@@ -79,15 +82,14 @@ def row_number(stage: Stage, place: int) -> int:
 
 @step
 def upcoming(stage: Stage, column: int, start: int) -> int:
-    """Where an input's share of a later block lies. Staging prefetches its first half and the arithmetic its second,
-    so that memory is busy all the time."""
+    """Where an input's share of a later block lies, for prefetching."""
     return stage.columns[column, AHEAD] + start * stage.columns[column, STRIDE]
 
 
 @step
-def gather(stage: Stage, start: int, rows: int, padded: int) -> None:
+def gather(stage: Stage, start: int, rows: int) -> None:
     """Point each input's NOW at contiguous float64 values, copying only what is not so already."""
-    whole = rows == padded and not stage.order
+    whole = rows % _SLAB == 0 and not stage.order
     for j in range(len(stage.columns)):
         stride, kind, copy = stage.columns[j, STRIDE], stage.columns[j, TYPE], stage.columns[j, COPY]
         source = stage.columns[j, ADDRESS] + start * stride
@@ -99,12 +101,6 @@ def gather(stage: Stage, start: int, rows: int, padded: int) -> None:
         elif not whole:
             for i in range(rows):
                 write(target + 8 * i, _read_any(source + (row_number(stage, start + i) - start) * stride, kind))
-        elif copy == FOUR_FROM_HERE and kind == FLOAT64:
-            for i in range(0, rows, 4):
-                lanes.transpose_float64(source + i * stride, stride, target + 8 * i, stage.pitch)
-        elif copy == FOUR_FROM_HERE:
-            for i in range(0, rows, 4):
-                lanes.transpose_float32(source + i * stride, stride, target + 8 * i, stage.pitch)
         elif copy == ALONE and kind == FLOAT64 and stride == 8:
             stage.columns[j, NOW] = source
         elif copy == ALONE and kind == FLOAT32 and stride == 4:
@@ -116,6 +112,19 @@ def gather(stage: Stage, start: int, rows: int, padded: int) -> None:
         elif copy == ALONE:
             for i in range(rows):
                 write(target + 8 * i, _read_any(source + i * stride, kind))
+    # Row by row in slabs, so that each line of memory is fetched into the first-level cache only once.
+    for first in range(0, rows if whole and stage.transposes else 0, _SLAB):
+        for j in range(len(stage.columns)):
+            if stage.columns[j, COPY] != TWO_FROM_HERE:
+                continue
+            stride = stage.columns[j, STRIDE]
+            source, target = stage.columns[j, ADDRESS] + (start + first) * stride, stage.columns[j, NOW] + 8 * first
+            if stage.columns[j, TYPE] == FLOAT64:
+                for i in range(0, _SLAB, 4):
+                    lanes.transpose_float64(source + i * stride, stride, target + 8 * i, stage.pitch)
+            else:
+                for i in range(0, _SLAB, 4):
+                    lanes.transpose_float32(source + i * stride, stride, target + 8 * i, stage.pitch)
 
 
 @step
@@ -162,6 +171,50 @@ def _choose_shift(stage: Stage, padded: int, shift: Any) -> None:
 
 
 @step
+def _shift_clean(
+    stage: Stage, source: int, target: int, keys: int, ahead: int, centre: Any, padded: int, tally: int
+) -> None:
+    """One column whose rows all have a weight of 1. This loop is the hottest but one, and so has no branches."""
+    low = high = centre
+    total = probe0 = probe1 = probe2 = probe3 = splat(0.0)
+    for at in range(0, 8 * padded, 4 * BYTES):
+        for line in range(0, 2 * BYTES, 64):
+            lanes.prefetch(ahead + (at * stage.staged_quarters >> 2) + line)
+        x0, x1 = load(source + at), load(source + at + BYTES)
+        x2, x3 = load(source + at + 2 * BYTES), load(source + at + 3 * BYTES)
+        low = smaller(smaller(smaller(x0, x1), smaller(x2, x3)), low)
+        high = larger(larger(larger(x0, x1), larger(x2, x3)), high)
+        x0, x1, x2, x3 = x0 - centre, x1 - centre, x2 - centre, x3 - centre
+        probe0, probe1 = fma(x0, load(keys + at), probe0), fma(x1, load(keys + at + BYTES), probe1)
+        probe2, probe3 = fma(x2, load(keys + at + 2 * BYTES), probe2), fma(x3, load(keys + at + 3 * BYTES), probe3)
+        total = total + ((x0 + x1) + (x2 + x3))
+        store_four(target + at, x0, x1, x2, x3)
+    store_four(tally, low, high, total, (probe0 + probe1) + (probe2 + probe3))
+
+
+@step
+def _shift_masked(
+    stage: Stage, source: int, target: int, keys: int, ahead: int, centre: Any, padded: int, weigh: bool, tally: int
+) -> None:
+    """One column of any rows: those left out become the centre, and so zero."""
+    low = high = centre
+    total = probe = splat(0.0)
+    for at in range(0, 8 * padded, 2 * BYTES):
+        lanes.prefetch(ahead + (at * stage.staged_quarters >> 2))
+        r0, r1 = load(stage.values + at), load(stage.values + at + BYTES)
+        x0, x1 = where_positive(r0, load(source + at), centre), where_positive(r1, load(source + at + BYTES), centre)
+        low, high = smaller(smaller(x0, x1), low), larger(larger(x0, x1), high)
+        x0, x1 = x0 - centre, x1 - centre
+        probe = probe + fma(x0, load(keys + at), x1 * load(keys + at + BYTES))
+        if weigh:
+            x0, x1 = x0 * r0, x1 * r1
+        total = total + fma(x0, r0, x1 * r1)
+        store(target + at, x0)
+        store(target + at + BYTES, x1)
+    store_four(tally, low, high, total, probe)
+
+
+@step
 def _shift_columns(
     stage: Stage, start: int, padded: int, shift: Any, masked: bool, weigh: bool, screened: bool
 ) -> bool:
@@ -186,36 +239,12 @@ def _shift_columns(
     for j in range(stage.inputs):
         source, target = stage.columns[j, NOW], stage.values + (j + 1) * stage.pitch
         ahead = upcoming(stage, j, start + padded)
-        centre = low = high = splat(shift[j + 1])
-        sum0 = sum1 = probe0 = probe1 = zero
-        for at in range(0, 8 * padded, 4 * BYTES):
-            for line in range(0, 2 * BYTES, 64):
-                lanes.prefetch(ahead + (at >> 1) + line)
-            x0, x1 = load(source + at), load(source + at + BYTES)
-            x2, x3 = load(source + at + 2 * BYTES), load(source + at + 3 * BYTES)
-            if masked or weigh:
-                r0, r1 = load(stage.values + at), load(stage.values + at + BYTES)
-                r2, r3 = load(stage.values + at + 2 * BYTES), load(stage.values + at + 3 * BYTES)
-                if masked:
-                    x0, x1 = where_positive(r0, x0, centre), where_positive(r1, x1, centre)
-                    x2, x3 = where_positive(r2, x2, centre), where_positive(r3, x3, centre)
-            low = smaller(smaller(smaller(x0, x1), smaller(x2, x3)), low)
-            high = larger(larger(larger(x0, x1), larger(x2, x3)), high)
-            x0, x1, x2, x3 = x0 - centre, x1 - centre, x2 - centre, x3 - centre
-            probe0 = probe0 + fma(x0, load(keys + at), x1 * load(keys + at + BYTES))
-            probe1 = probe1 + fma(x2, load(keys + at + 2 * BYTES), x3 * load(keys + at + 3 * BYTES))
-            if weigh:
-                x0, x1, x2, x3 = x0 * r0, x1 * r1, x2 * r2, x3 * r3
-                sum0, sum1 = sum0 + fma(x0, r0, x1 * r1), sum1 + fma(x2, r2, x3 * r3)
-            else:
-                sum0, sum1 = sum0 + (x0 + x1), sum1 + (x2 + x3)
-            store_four(target + at, x0, x1, x2, x3)
-        pending = stage.pending + (j + 1) * TALLY
-        store(pending + LOW, low)
-        store(pending + HIGH, high)
-        store(pending + SUM, sum0 + sum1)
-        store(pending + PROBE, probe0 + probe1)
-        health = fma(sum0 + sum1, zero, health)
+        centre, pending = splat(shift[j + 1]), stage.pending + (j + 1) * TALLY
+        if masked or weigh:
+            _shift_masked(stage, source, target, keys, ahead, centre, padded, weigh, pending)
+        else:
+            _shift_clean(stage, source, target, keys, ahead, centre, padded, pending)
+        health = fma(load(pending + SUM), zero, health)
     if not screened and lanes.total(health) != 0:
         return False
     for at in range(0, (stage.inputs + 1) * TALLY, TALLY):
@@ -248,9 +277,9 @@ def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, s
     `choose` picks the shift from these rows. Clean data needs no `screen`: a NaN in the sums brings it on.
     """
     padded = pad(rows)
-    gather(stage, start, rows, padded)
     screen = screen or choose or rows < padded
     while True:
+        gather(stage, start, rows)
         # Without weights, the roots are still all 1 from the block before, or the caller would ask for a screen.
         used = _set_roots(stage, start, rows, padded, screen) if screen or stage.weights else rows
         if choose and used:
