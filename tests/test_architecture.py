@@ -7,6 +7,8 @@ from reference import ROOT
 LAYERS = [
     "errors",
     "limits",
+    "forks",
+    "formatting",
     "output",
     "core",
     "columns",

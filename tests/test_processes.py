@@ -38,14 +38,15 @@ def test_fits_from_several_threads():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 def test_fits_after_a_fork():
     code = f"""
-import multiprocessing, pandas as pd
+import multiprocessing, pandas as pd, polars as pl
 def work(data):
     try:
-        fit = bh.ols(x, y) if data is None else bh.ols("price ~ sq_ft", data)
+        fit = bh.ols(x, y) if data is None else bh.ols("price ~ sq_ft", in_polars if isinstance(data, int) else data)
         return fit.tidy()["se"][1], len(fit.augment()), len(fit.check()), len(str(fit))
     except bh.BetahatError as error:
         return str(error)
-inputs = [None, pd.read_csv({str(HOUSES)!r}), pd.read_csv({str(HOUSES)!r}).to_dict("list"), {str(HOUSES)!r}]
+inputs = [None, pd.read_csv({str(HOUSES)!r}), pd.read_csv({str(HOUSES)!r}).to_dict("list"), 0]
+in_polars = pl.read_csv({str(HOUSES)!r})
 before = list(map(work, inputs))
 with multiprocessing.get_context("fork").Pool(1) as pool:
     after = pool.map(work, inputs)

@@ -102,7 +102,7 @@ def test_a_spoiled_file_gets_a_clear_error(spoil, message, tmp_path):
         bh.load(tmp_path / "model.json")
 
 
-@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_any_edit_gives_a_model_or_our_error(tmp_path_factory, data):
     document = node = json.loads((ROOT / "tests" / "fixtures" / "houses-v1.json").read_text())
@@ -119,6 +119,8 @@ def test_any_edit_gives_a_model_or_our_error(tmp_path_factory, data):
     except bh.BetahatError:
         return
     assert loaded.predict({"sq_ft": [1000]}).shape == (1,)
+    assert len(loaded.predict_interval({"sq_ft": [1000]})) == 1
+    assert "sq_ft" in str(loaded)
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):

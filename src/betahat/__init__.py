@@ -9,6 +9,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from betahat import forks as forks  # it must be loaded before any fork
 from betahat.errors import BetahatError
 
 if TYPE_CHECKING:

@@ -243,20 +243,14 @@ class Estimates:
         """One row with the counts and the measures of fit."""
         return self._table(self.glance_columns())
 
-    def standardized_columns(self, level: float = 0.95) -> dict[str, Any]:
-        """`standardized()` as a dict of columns."""
-        self._one_response("standardized()")
-        deviations = quality.column_means_and_deviations(self.model)[1]
-        ratio, slopes = (
-            deviations[:-1] / (deviations[-1] or np.nan),
-            slice(int(self.model.design.structure.intercept), None),
-        )
-        scaled = (self.model.coef[:, 0] * ratio)[slopes], (self._se[:, 0] * ratio)[slopes], self._df[slopes, 0]
-        return {"term": self.names[slopes]} | quality.tidy_columns(*scaled, level)
-
     def standardized(self, level: float = 0.95) -> Table:
         """`tidy()` in standard deviations of the response per standard deviation of each column."""
-        return self._table(self.standardized_columns(level))
+        self._one_response("standardized()")
+        deviations = quality.column_means_and_deviations(self.model)[1]
+        ratio = deviations[:-1] / (deviations[-1] or np.nan)
+        columns = quality.tidy_columns(self.model.coef[:, 0] * ratio, self._se[:, 0] * ratio, self._df[:, 0], level)
+        first = int(self.model.design.structure.intercept)
+        return self._table({name: values[first:] for name, values in ({"term": self.names} | columns).items()})
 
     def test(self, hypothesis: str | Sequence[str], level: float = 0.95) -> Test:
         """Test linear restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`."""

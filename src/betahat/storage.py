@@ -174,7 +174,8 @@ def _fit(body: dict[str, Any]) -> Fit:
         saved_spread_varies=bool(body["spread_varies"]),
     )
     if body["model_tests"] is not None:
-        fit.__dict__["model_tests"] = [FTest(**entry) for entry in body["model_tests"]]
+        tests = zip(body["model_tests"], fit.covariances, strict=True)
+        fit.__dict__["model_tests"] = [FTest(float(t["f"]), int(t["df"]), float(t["df_resid"])) for t, _ in tests]
     if tuple(fit.names) != body["coefficients"]["names"]:
         raise ValueError("the coefficients are not the formula's")
     return fit
@@ -185,12 +186,9 @@ def _checked(fit: Fit) -> Fit:
     model, structure = fit.model, fit.model.design.structure
     layout, moments, solution = model.design.layout, model.moments, model.solution
     count, chosen, responses, rank = len(fit.names), len(model.design.plan.chosen), layout.responses, model.rank
-    shapes = {
-        (layout.regressors, layout.width): [moments.products],
-        (layout.width,): [moments.shift, moments.spread, solution.shift, model.design.units],
-    }.items()
     expected = [
-        *((value, shape) for shape, values in shapes for value in values),
+        (moments.products, (layout.regressors, layout.width)),
+        *((value, (layout.width,)) for value in (moments.shift, moments.spread, solution.shift, model.design.units)),
         *((value, (1 + layout.inputs,)) for value in (moments.low, moments.high, moments.probe)),
         *(
             (value, (responses,))
@@ -210,6 +208,26 @@ def _checked(fit: Fit) -> Fit:
         or rank != len(model.basis.lead_weight) + solution.kept.sum()
     ):
         raise ValueError("an array has the wrong size")
-    # Each of these is built from the file's parts, and fails here rather than at a later call.
-    model.basis.predictions, model.basis.new_coordinates, model.null_vectors, model.scaled_sigma, model.coef  # noqa: B018
+    counts = (*model.counts[:4], *model.counts.missing.values(), model.counts.log_weights)
+    words = (text for covariance in fit.covariances for text in (covariance.kind, covariance.label, *covariance.notes))
+    if (
+        not (all(type(n) in (int, float) for n in counts) and all(isinstance(text, str) for text in words))
+        or model.df_resid < 0
+    ):
+        raise ValueError("a count or a label is of the wrong kind")
+    _rehearse(fit)
     return fit
+
+
+def _rehearse(fit: Fit) -> None:
+    """Use every part on no rows, so that a fault shows now and not at some later call."""
+    structure = fit.model.design.structure
+    nothing = {
+        name: np.empty(0, "M8[D]" if structure.kinds[name] == "date" else float) for name in structure.fit_request.names
+    }
+    fit.predict(nothing), fit.tidy_columns(), fit.notes, fit.adj_r2, fit.loglik
+    if fit.model.design.layout.responses == 1:
+        source, intervals = fit.intervals(
+            nothing, 0.95, "prediction", "constant" if fit.saved_spread is None else "varying"
+        )
+        list(source.map(intervals, intervals.request()))

@@ -15,9 +15,9 @@ from betahat.checks.verdict import Remedy, Verdict
 from betahat.core.block import Array
 from betahat.errors import listing
 from betahat.fitting.model import Model
+from betahat.formatting import BLANK, number, share
 from betahat.formula.structure import term_label
 from betahat.formula.terms import Term
-from betahat.present.numbers import BLANK, number, share
 
 _MOST_INFLATION = 10.0
 _FEWEST_DF = 5  # in fewer rows, how predictors go together is an accident of the sample

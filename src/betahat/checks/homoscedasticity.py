@@ -13,8 +13,8 @@ from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, nothing_found
 from betahat.columns import level_text
 from betahat.core.block import Array
 from betahat.errors import listing
+from betahat.formatting import digits_for, number
 from betahat.inference.covariance import Choice
-from betahat.present.numbers import digits_for, number
 
 _ENOUGH_DF = 40
 _RANGES = 'Prediction ranges need spread="varying", which follows the spread'

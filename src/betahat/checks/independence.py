@@ -12,8 +12,8 @@ from betahat.checks.significance import neighbour_correlation
 from betahat.checks.trials import Trials
 from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, alarm_level, nothing_found
 from betahat.core.block import Array
+from betahat.formatting import number
 from betahat.inference.covariance import Choice
-from betahat.present.numbers import number
 
 _LEVEL, _LEAST_CORRELATION = 0.004, 0.1
 _FEWEST_PAIRS, _ENOUGH_DF = 5, 30

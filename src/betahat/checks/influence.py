@@ -15,8 +15,8 @@ from betahat.checks.verdict import AllBut, Move, Remedy, Verdict, nothing_found
 from betahat.columns import row_name
 from betahat.core.block import Array
 from betahat.errors import listing
+from betahat.formatting import counted, digits_for, number
 from betahat.inference.meat import FULL_LEVERAGE
-from betahat.present.numbers import counted, digits_for, number
 
 _MOST_MOVES = 10
 _PLAINLY_OFF = 3.0  # standard deviations

@@ -13,7 +13,7 @@ from betahat.checks.mending import Mended
 from betahat.checks.rewriting import Rewrite, logged, rewrite, typical_error
 from betahat.checks.trials import Trials
 from betahat.checks.verdict import HINT_LEVEL, Verdict, nothing_found
-from betahat.present.numbers import number
+from betahat.formatting import number
 
 
 def check_linearity(trials: Trials, diagnosis: Diagnosis) -> tuple[Verdict, Rewrite | None]:

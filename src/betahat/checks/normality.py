@@ -15,8 +15,8 @@ from betahat.checks.trials import Trials
 from betahat.checks.verdict import HINT_LEVEL, Remedy, Verdict, alarm_level, nothing_found
 from betahat.columns import row_name
 from betahat.core.block import Array
+from betahat.formatting import percent
 from betahat.inference.distributions import t_critical
-from betahat.present.numbers import percent
 
 _LEVEL, _TAIL_HINT_LEVEL = 0.007, 0.02
 _FEWEST_DF, _ENOUGH_DF = 10, 40  # for an alarm, and for an all-clear

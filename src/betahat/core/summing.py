@@ -10,6 +10,7 @@ from betahat.core.moments import PER_GROUP, Moments
 
 _RUN = 256  # rows that BLAS sums at a time; its error grows with this
 _MOST_EXPANDED_CELLS = 2_000_000
+_FEW_COLUMNS = 10
 _MOST_GROUPS_IN_NUMPY = 2000
 
 
@@ -39,7 +40,9 @@ def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Ar
         totals, _, left_out = launch.sum_products(
             block, precise, launch.rows_by_code(codes, counts.cumsum() - counts), bounds
         )
-        return present, _from_totals(block.layout, totals, precise), left_out
+        # With the groups adjacent in memory, NumPy's loops run along them and not along a few columns.
+        by_group = tuple(map(np.asfortranarray, totals)) if block.layout.width < _FEW_COLUMNS else totals
+        return present, _from_totals(block.layout, by_group, precise), left_out
     each = [
         _in_numpy(block.take(rows), precise)[0] for rows in np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
     ]

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from betahat.formatting import digits_for, number, p_phrase, share
 from betahat.inference.wald import FTest
 from betahat.present.document import Grid, Paragraph, Part
-from betahat.present.numbers import digits_for, number, p_phrase, share
 
 if TYPE_CHECKING:
     from betahat.estimates import Estimates

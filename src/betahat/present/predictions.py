@@ -12,9 +12,9 @@ import numpy as np
 from betahat.columns import Chunk, Labels, labels_of_days, level_text
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import NewRows
+from betahat.formatting import digits_for, interval, number, percent
 from betahat.inference.intervals import original_scale
 from betahat.present.document import Heading, Paragraph, Part
-from betahat.present.numbers import digits_for, interval, number, percent
 from betahat.present.ranges import shown_spread
 from betahat.sources.base import Source
 from betahat.sources.tables import records

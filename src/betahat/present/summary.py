@@ -10,9 +10,9 @@ import numpy as np
 from betahat.core.solving import PROMISE
 from betahat.errors import listing
 from betahat.fitting.model import Model
+from betahat.formatting import counted, digits_for, interval, number, p_phrase, p_value, percent, share
 from betahat.inference.quality import column_means_and_deviations
 from betahat.present.document import Grid, Paragraph, Part
-from betahat.present.numbers import counted, digits_for, interval, number, p_phrase, p_value, percent, share
 
 if TYPE_CHECKING:
     from betahat.estimates import Estimates

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from betahat.columns import level_text
+from betahat.formatting import BLANK, digits_for, interval, number, p_phrase, p_value, percent
 from betahat.present.document import Grid, Heading, Paragraph, Part
-from betahat.present.numbers import BLANK, digits_for, interval, number, p_phrase, p_value, percent
 
 if TYPE_CHECKING:
     from betahat.inference.hypotheses import Test

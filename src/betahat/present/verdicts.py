@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from betahat.checks.trials import width_ratio
 from betahat.checks.verdict import AllBut, Remedy, Verdict, is_plain
 from betahat.errors import listing
+from betahat.formatting import counted, digits_for, interval, number
 from betahat.present.document import Code, Grid, Heading, Paragraph, Part, visible
-from betahat.present.numbers import counted, digits_for, interval, number
 
 if TYPE_CHECKING:
     from betahat.checks import Checks

@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.columns import Column, Kind, Labels, days, labels_of_codes, labels_of_days, labels_of_numbers
 from betahat.errors import BetahatError
+from betahat.forks import polars_would_hang
 
 if TYPE_CHECKING:
     import polars as pl
 
 _LONG = 100_000
-_inherited = False
-
-
-def _note_fork() -> None:
-    global _inherited
-    _inherited = "polars" in sys.modules
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
 
 
 def polars() -> Any:
     """The Polars module, for work that uses its threads. A forked child has lost those, and would hang."""
-    if _inherited:
+    if polars_would_hang():
         raise BetahatError(
             "Polars cannot read files or frames in a process forked from one that had loaded it. "
             "Start workers with multiprocessing.get_context('spawn'), or pass arrays, a dict or a pandas frame."

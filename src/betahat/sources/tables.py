@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from betahat.forks import polars_would_hang
+
 Table = Any  # a pandas or Polars DataFrame
 
 
@@ -19,7 +21,8 @@ def make_table(columns: Mapping[str, Any], as_pandas: bool, index: Any = None) -
 
     def series(name: str, values: Any) -> Any:
         if isinstance(values, tuple):
-            return series(name, values[1]).gather(values[0])
+            places, few = values
+            return series(name, few[places]) if polars_would_hang() else series(name, few).gather(places)
         is_text = isinstance(values, np.ndarray) and values.dtype == object
         return pl.Series(name, values.tolist(), pl.String) if is_text else pl.Series(name, values)
 

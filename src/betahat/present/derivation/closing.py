@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from betahat.columns import level_text
+from betahat.formatting import counted, number, percent, share
 from betahat.formula.evaluation import unwrapped
 from betahat.formula.functions import degree
 from betahat.inference.intervals import original_scale
@@ -25,7 +26,6 @@ from betahat.present.derivation.figures import (
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Paragraph, Part
 from betahat.present.notation import equation, formula, mixed, say
-from betahat.present.numbers import counted, number, percent, share
 
 _MOST_IN_WORDS = 3
 _GOOD_AGREEMENT, _MOST_AGREEMENT = 9, 12

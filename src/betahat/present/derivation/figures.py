@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 
+from betahat.formatting import BLANK, number
 from betahat.present.mathematics import Row
 from betahat.present.notation import formula
-from betahat.present.numbers import BLANK, number
 
 Real = Fraction | float
 DIGITS = 5

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from betahat.errors import listing
+from betahat.formatting import counted
 from betahat.inference.working import eliminated
 from betahat.present.derivation.figures import column_figures, decades, divided, figure, result, signed_sum
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Part
 from betahat.present.mathematics import Expression, Matrix, Numeral
 from betahat.present.notation import equation, formula, mixed, say
-from betahat.present.numbers import counted
 
 _MOST_DEPENDENCIES = 4
 

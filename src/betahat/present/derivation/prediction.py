@@ -11,6 +11,7 @@ import numpy as np
 from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.fitting.predicting import NewRows
+from betahat.formatting import counted, interval, number
 from betahat.inference.distributions import t_critical
 from betahat.inference.intervals import original_scale
 from betahat.inference.rework import design_rows, in_user_units
@@ -19,7 +20,6 @@ from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.derivation.uncertainty import LEVEL
 from betahat.present.document import Part
 from betahat.present.notation import equation, formula, say
-from betahat.present.numbers import counted, interval, number
 from betahat.present.ranges import lacks_weights, shown_spread
 from betahat.sources.base import Source, quietly
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from betahat.core.block import Array
 from betahat.core.lazy import cached_property
+from betahat.formatting import counted
 from betahat.inference.rework import Reworked, rework
 from betahat.inference.working import Working
 from betahat.present.derivation.figures import Real, column_figures, decades, figure, root
 from betahat.present.document import Equation, Grid, Mixed, Paragraph, Part
 from betahat.present.mathematics import Row
 from betahat.present.notation import Value, formula, mixed, say
-from betahat.present.numbers import counted
 
 if TYPE_CHECKING:
     from betahat.fit import Fit

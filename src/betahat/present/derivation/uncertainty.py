@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
+from betahat.formatting import interval, number
 from betahat.inference.distributions import t_critical
 from betahat.present.derivation.figures import base, figure
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Paragraph, Part
 from betahat.present.notation import equation, mixed, say
-from betahat.present.numbers import interval, number
 
 LEVEL = 0.95
 _MEATS = {

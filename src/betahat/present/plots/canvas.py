@@ -16,7 +16,7 @@ from betahat.core.block import Array
 from betahat.present.document import visible
 
 # Okabe and Ito's colours, which stay distinct under every common kind of colour blindness.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7"
+BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 INK, GREY, RULE, DOTS = "#1C2430", "#5D6877", "#E4E8ED", "#4F6D8A"
 PANEL = 4.3, 3.4  # inches
 SMALL = 8.5  # points

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from betahat.checks.sample import Sample
 from betahat.core.block import Array
-from betahat.present.numbers import counted
+from betahat.formatting import counted
 from betahat.present.plots.canvas import DOTS, VERMILION, dots, legend
 
 _FEWEST_FOR_TREND, _MOST_GROUPS, _TREND_POINTS = 20, 8, 60

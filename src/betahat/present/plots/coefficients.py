@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from betahat.formatting import digits_for, number
 from betahat.inference.quality import column_means_and_deviations
-from betahat.present.numbers import digits_for, number
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, GREY, INK, SMALL, Picture, short
 

@@ -15,8 +15,8 @@ from scipy.special import betaincinv, ndtri
 from betahat.checks import Verdict
 from betahat.checks.sample import Sample
 from betahat.core.block import Array
+from betahat.formatting import number
 from betahat.inference.inflation import vif_columns
-from betahat.present.numbers import number
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, DOTS, GREY, INK, PANEL, SMALL, VERMILION, Picture, short
 from betahat.present.plots.clouds import cloud, cropped_cloud, sample_note, trend

@@ -15,10 +15,10 @@ from markupsafe import Markup
 from betahat import __version__, output
 from betahat.checks import Checks, Remedy
 from betahat.errors import BetahatError
+from betahat.formatting import number, share
 from betahat.present import summary, verdicts
 from betahat.present.derivation import derive
 from betahat.present.document import Code, Heading, Page, Paragraph, Part, visible
-from betahat.present.numbers import number, share
 from betahat.present.plots.bowl import loss_picture
 from betahat.present.plots.canvas import Picture, finished
 from betahat.present.plots.coefficients import coefficient_picture
