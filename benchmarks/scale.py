@@ -35,7 +35,10 @@ def just_stream(path):
 def files(folder):
     header("File", "betahat", "Polars, streaming only", "Time taken (floor 1.3×, aim 1.1×)")
     for path in (folder / "large.csv", folder / "large.parquet"):
-        ours, theirs = seconds(lambda path=path: bh.ols(MODEL, path).se), seconds(lambda path=path: just_stream(path))
+        ours, theirs = (
+            seconds(lambda path=path: bh.ols(MODEL, path).se, 10),
+            seconds(lambda path=path: just_stream(path), 10),
+        )
         row(
             f"{path.stat().st_size / 1e9:.1f} GB {path.suffix[1:]}",
             duration(ours),

@@ -119,8 +119,9 @@ def test_any_edit_gives_a_model_or_our_error(tmp_path_factory, data):
     except bh.BetahatError:
         return
     assert loaded.predict({"sq_ft": [1000]}).shape == (1,)
-    assert len(loaded.predict_interval({"sq_ft": [1000]})) == 1
-    assert "sq_ft" in str(loaded)
+    with np.errstate(all="ignore"):  # a resealed file may hold sound shapes and absurd numbers
+        assert len(loaded.predict_interval({"sq_ft": [1000]})) == 1
+        assert "sq_ft" in str(loaded)
 
 
 def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):

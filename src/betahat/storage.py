@@ -211,7 +211,10 @@ def _checked(fit: Fit) -> Fit:
     counts = (*model.counts[:4], *model.counts.missing.values(), model.counts.log_weights)
     words = (text for covariance in fit.covariances for text in (covariance.kind, covariance.label, *covariance.notes))
     if (
-        not (all(type(n) in (int, float) for n in counts) and all(isinstance(text, str) for text in words))
+        not (
+            all(type(n) in (int, float) and abs(n) < 1e30 for n in counts)
+            and all(isinstance(text, str) for text in words)
+        )
         or model.df_resid < 0
     ):
         raise ValueError("a count or a label is of the wrong kind")
