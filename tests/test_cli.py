@@ -204,3 +204,22 @@ def test_a_failure_part_way_leaves_no_output(tmp_path):
         ).err
     )
     assert {path.name for path in tmp_path.iterdir()} == {"model.json", "new.parquet"}
+
+
+def test_a_closed_pipe_ends_the_output_quietly(tmp_path):
+    run("fit", HOUSES, "price ~ sq_ft", "--save", tmp_path / "model.json")
+    pl.DataFrame({"sq_ft": np.arange(50_000.0)}).write_csv(tmp_path / "new.csv")
+    command = [sys.executable, "-m", "betahat", "predict", tmp_path / "model.json", tmp_path / "new.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"sq_ft,prediction")
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_names_and_levels_stay_text(tmp_path):
+    name, levels = "[red]a\x1b[2J", ["=1+1", "[b]x"] * 3
+    pl.DataFrame({"y": [1, 3, 2, 5, 4, 7], name: [1, 2, 3, 4, 6, 5], "@g": levels}).write_csv(tmp_path / "odd.csv")
+    output = run("fit", tmp_path / "odd.csv", "y ~ .", "--out", tmp_path / "terms.csv").out
+    assert "[red]a\\x1b[2J" in output
+    assert "\x1b" not in output
+    assert pl.read_csv(tmp_path / "terms.csv")["term"][2] == "'@g[[b]x]"

@@ -143,7 +143,11 @@ class Fit(Estimates):
 
         if self.saved_spread is not None:
             return self.saved_spread
-        return self.check().spread if "_checks" in self.__dict__ else learn_spread(self.rows("spread='varying'"))
+        return (
+            self.check().spread
+            if "_checks" in self.__dict__
+            else learn_spread(self.rows("A range that follows the spread, unlike spread='constant',"))
+        )
 
     @property
     def spread_varies(self) -> bool:
@@ -227,9 +231,9 @@ class Fit(Estimates):
             self.rows().verify()
             model = fit_model(spec, both.reopened())
         covariances = estimate_covariances(model, both, self.choice)
-        return Fit(
-            model, covariances, self.as_pandas, self.choice, self.positional, both and both.reopened(), self.options
-        )
+        source = None if both is None else both.reopened()
+        # The old spread no longer fits the model, but that it varied must not be forgotten.
+        return replace(self, model=model, covariances=covariances, source=source, saved_spread=None)
 
     def detached(self, with_spread: bool) -> Fit:
         """The fit without its data or its clusters' sums. `with_spread` first learns what varying ranges need."""

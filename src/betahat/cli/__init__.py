@@ -39,7 +39,7 @@ def _betahat(
 
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
-        sys.stdout.reconfigure(errors="replace")  # a console that lacks a sign should still show the rest
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, so that no sign is lost
     try:
         app(prog_name="betahat")
     except BetahatError as error:

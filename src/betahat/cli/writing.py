@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import math
+import os
+import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +21,7 @@ def show(parts: Iterable[Part]) -> None:
     """In colour on a terminal, unless NO_COLOR is set; plain and unpadded in a pipe."""
     from betahat.present.document import Page
 
-    if sys.stdout.isatty():
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         from rich.console import Console
 
         Page(parts).show(Console(highlight=False))
@@ -62,15 +64,14 @@ def write_tables(parts: Iterable[Mapping[str, Any]], path: str | None, inputs: S
 
 def _write_csv(frames: Iterable[Any], file: IO[bytes]) -> None:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
-    import re
-
     import polars as pl
 
     for number, frame in enumerate(frames):
         safe = frame.with_columns(
             [column.str.replace(_FORMULA_START, "'$1") for column in frame if column.dtype == pl.String]
         )
-        safe.rename(lambda name: re.sub(_FORMULA_START, r"'\1", name)).write_csv(file, include_header=number == 0)
+        safe = safe.rename(lambda name: re.sub(_FORMULA_START, r"'\1", name))
+        file.write(safe.write_csv(include_header=number == 0).encode())  # so that a closed pipe raises Python's error
 
 
 def _write_parquet(frames: Iterable[Any], path: Path) -> None:
