@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# Read once, as OpenMP does: starting a Dask cluster sets it in the parent process too.
+_OPENMP_THREADS = os.environ.get("OMP_NUM_THREADS", "")
 _NAME = "betahat"
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
@@ -39,7 +41,7 @@ def _container_quota() -> float:
 def thread_count() -> int:
     """The least of the affinity mask, the container's quota and `BETAHAT_THREADS` (or else `OMP_NUM_THREADS`)."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("BETAHAT_THREADS") or os.environ.get("OMP_NUM_THREADS", "")
+    asked = os.environ.get("BETAHAT_THREADS") or _OPENMP_THREADS
     allowed = int(min(cores, _container_quota(), int(asked) if asked.isdecimal() else cores))
     limit = _limit.get() or -1
     return max(1, min(allowed, limit) if limit > 0 else allowed + 1 + limit)

@@ -32,7 +32,7 @@ class InMemory(Source):
     def _plan(self, request: Request) -> tuple[list[tuple[int, int]], Callable[[tuple[int, int]], Chunk]]:
         rows, converted, cut = self._slicer(request)
         width = len(request.names) + 1
-        bulk = rows * width >= BULK_CELLS
+        bulk = rows * width > BULK_CELLS
 
         def chunk(bounds: tuple[int, int]) -> Chunk:
             made = cut(*bounds)
