@@ -110,6 +110,7 @@ def test_two_spellings_of_a_term():
         ("y ~ poly(x, 99)", "from 1 to 30", "poly(x, 99)"),
         ("y ~ log(x, 2)", "does not fit", "2)"),
         ("y ~ log(C(x))", "term of its own", "C(x))"),
+        ("y ~ I(x + center(0))", "takes a column", "center(0))"),
         ("y ~ 'x'", "backticks", "'x'"),
         ("y ~ x + y", "predict itself", "y"),
     ],

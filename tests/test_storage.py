@@ -146,6 +146,7 @@ CHANGES = {
 
 
 @pytest.mark.usefixtures("either_engine")
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_later_pass_notices_changed_data(change):
     frame = DATA.copy()

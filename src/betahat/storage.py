@@ -163,7 +163,7 @@ def _fit(body: dict[str, Any]) -> Fit:
     model = Model(
         design, Moments(design.layout, **body["moments"]), counts, Solution(**body["solution"]), float(body["error"])
     )
-    covariances = [Covariance(**entry) for entry in body["covariances"]]
+    covariances = [Covariance(**entry | {"common_df": float(entry["common_df"])}) for entry in body["covariances"]]
     fit = Fit(
         model,
         covariances * (design.layout.responses // len(covariances)),
@@ -223,10 +223,11 @@ def _checked(fit: Fit) -> Fit:
 
 
 def _rehearse(fit: Fit) -> None:
-    """Use every part on no rows, so that a fault shows now and not at some later call."""
+    """Use every part on a few empty rows, so that a fault shows now and not at some later call."""
     structure = fit.model.design.structure
     nothing = {
-        name: np.empty(0, "M8[D]" if structure.kinds[name] == "date" else float) for name in structure.fit_request.names
+        name: np.full(3, "NaT", "M8[D]") if structure.kinds[name] == "date" else np.full(3, np.nan)
+        for name in structure.fit_request.names
     }
     fit.predict(nothing), fit.tidy_columns(), fit.notes, fit.adj_r2, fit.loglik
     if fit.model.design.layout.responses == 1:

@@ -182,7 +182,8 @@ def test_streams_are_spooled_and_cleaned_up(monkeypatch):
         assert columns(source) == columns(source) == TABLE
         with pytest.raises(BetahatError, match="Save it to a file"):
             source.split(2)
-        spool = source.paths[0]
+        assert not source.paths  # so that no remedy or report names the scratch file
+        spool = source._files[0].path
         del source
         assert not spool.exists()
 

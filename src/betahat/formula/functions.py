@@ -50,6 +50,8 @@ def check_call(formula: str, call: Node) -> None:
     given = options(call, formula)
     if call.parts[0].kind == "keyword":
         refuse(formula, call.parts[0].position, f"{call.value}() takes a column first. To compare, write ==.")
+    if call.calls(*LEARNED) and not call.names():
+        refuse(formula, call.position, f"{call.value}() takes a column.")
     if call.value == "poly":
         if given.get("degree", 1) not in range(1, MOST_DEGREE + 1):
             refuse(formula, call.position, f"The degree of poly() must be a whole number from 1 to {MOST_DEGREE}.")
