@@ -26,6 +26,10 @@ class Labels(NamedTuple):
     def take(self, rows: Array | slice) -> Labels:
         return Labels(self.codes[rows], self.labels, self.declared)
 
+    def numbers(self) -> Array:
+        """Each row's label, with NaN for missing: float64, unless the labels are text."""
+        return np.append(self.labels, np.nan)[self.codes]
+
 
 Column = Array | Labels  # numbers are 1-D, of any real type, with NaN for missing
 
@@ -115,3 +119,10 @@ def labels_of_days(values: Array) -> Labels:
     codes, labels, _ = labels_of_numbers(values)
     moments = np.round(labels * 86_400_000).astype("M8[ms]")
     return labels_of_codes(codes, np.datetime_as_string(moments, unit="auto").tolist())
+
+
+def labels_of(column: Column, kind: Kind | None = None) -> Labels:
+    """Any column as labels."""
+    if isinstance(column, Labels):
+        return column
+    return labels_of_days(column) if kind == "date" else labels_of_numbers(column)

@@ -116,7 +116,7 @@ class Fit(Estimates):
                 raise BetahatError(
                     f"The fit is weighted, so a prediction range needs each new row's weight. Give {where}."
                 ) from None
-        varying = spread == "varying" or (spread is None and self.choice.kind.startswith("HC"))
+        varying = spread == "varying" or (spread is None and self.choice.is_hc)
         follows = self._spread if varying and kind == "prediction" and self.model.has_noise else None
         return source, Intervals(self.model, self.covariances[0], level, kind == "mean", follows, column)
 
@@ -242,7 +242,7 @@ class Fit(Estimates):
             try:
                 if with_spread or "_checks" in self.__dict__:
                     varies, spread = self.spread_varies, self._spread
-                elif self.choice.kind.startswith("HC") or "_spread" in self.__dict__:
+                elif self.choice.is_hc or "_spread" in self.__dict__:
                     spread = self._spread
             except DataChangedError:
                 pass  # the model is still whole, and a varying range will say that it needs the rows

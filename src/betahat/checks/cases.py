@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.checks.sample import RUN, Sample
-from betahat.columns import Chunk, Labels, labels_of_numbers, take
+from betahat.columns import Chunk, labels_of, take
 from betahat.core.block import Array
 from betahat.core.double import rounded
 from betahat.core.lazy import cached_property
@@ -118,7 +118,7 @@ class Cases:
     def clusters(self) -> list[Array]:
         """For each way of clustering, a code per entry."""
         columns = [self.chunk.columns[name] for name in self.model.design.structure.spec.clusters]
-        return [(column if isinstance(column, Labels) else labels_of_numbers(column)).codes for column in columns]
+        return [labels_of(column).codes for column in columns]
 
     @cached_property
     def follows(self) -> Array:

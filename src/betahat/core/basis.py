@@ -52,6 +52,10 @@ class Basis:
         rest = rounded(self._whitener.mT @ within)
         return np.concatenate((rounded(sums) / np.sqrt(self.lead_weight)[:, None], rest))
 
+    def constant(self) -> Array:
+        """The coordinates of a column of ones."""
+        return self.coordinates_of(np.array([0]))[:, 0]
+
     def turned(self, moments: Moments) -> Array:
         """Sums of products of the design's columns, under any weights, as those of the rows' coordinates."""
         moments, first = moments.shifted_to(self.solution.shift), self.layout.regressors

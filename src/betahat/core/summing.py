@@ -24,9 +24,9 @@ def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array |
 
     totals, table, left_out = launch.sum_products(block, precise)
     moments = _from_totals(layout, totals, precise).groups(0)
-    return _with_cells(moments, Double(*table) if precise else table[0]) if layout.coded else moments, (
-        left_out if totals.used[0] < block.rows else None
-    )
+    if layout.coded:
+        moments = _with_cells(moments, Double(*table) if precise else table[0])
+    return moments, left_out if totals.used[0] < block.rows else None
 
 
 def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:
@@ -86,11 +86,8 @@ def with_low_parts(block: Block, stacked: Array) -> Double:
 
 def expanded_cells(block: Block, values: Number) -> Number:
     """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
-    cells, first, rows = (
-        zeros((sum(term.cells for term in block.layout.coded), block.rows), values),
-        0,
-        np.arange(block.rows),
-    )
+    cells = zeros((sum(term.cells for term in block.layout.coded), block.rows), values)
+    first, rows = 0, np.arange(block.rows)
     for term, codes in zip(block.layout.coded, block.codes, strict=True):
         cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
         first += term.cells

@@ -49,9 +49,8 @@ def _fit(design: Design, source: Source, precise: bool) -> Model:
     design = without_unused_levels(design, summary.counts)
     hand_sized = summary.counts.used < _HAND_SIZED_ROWS and design.layout.width <= _HAND_SIZED_COLUMNS
     target = _HAND_SIZED_ERROR if hand_sized else PROMISE
-    if (
-        easy := solve_if_easy(summary.moments, design.plan, summary.counts.observations, target)
-    ) and design.scale is None:
+    observations = summary.counts.observations
+    if design.scale is None and (easy := solve_if_easy(summary.moments, design.plan, observations, target)):
         return Model(design, *summary, *easy)
     model, doubt = solved(design, summary)
     if not (model.error <= target or precise):

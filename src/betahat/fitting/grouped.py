@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import Chunk, Labels, labels_of_numbers
+from betahat.columns import Chunk, labels_of
 from betahat.core.block import Array, Block, Layout
 from betahat.core.double import Double, rounded
 from betahat.core.keyed import Keys, crossed, united
@@ -98,8 +98,7 @@ def _fold(design: Design, only: Keys | None, chunk: Chunk) -> _Groups:
     """All groups by the fast route, or `only` some by the precise one."""
     precise = only is not None
     replayed = replay(design, chunk, precise)
-    columns = [chunk.columns[name] for name in design.structure.spec.clusters]
-    labels = [column if isinstance(column, Labels) else labels_of_numbers(column) for column in columns]
+    labels = [labels_of(chunk.columns[name]) for name in design.structure.spec.clusters]
     block, frequency, rows = replayed.block, replayed.frequency, None
     if any(column.codes.min(initial=0) < 0 for column in labels):
         rows = np.flatnonzero(np.min([column.codes for column in labels], axis=0) >= 0)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import Chunk, Column, Labels, Request, labels_of_numbers, take
+from betahat.columns import Chunk, Column, Labels, Request, labels_of, take
 from betahat.core.block import Array
 from betahat.core.combining import Combination, combine
 from betahat.core.double import Double
@@ -88,8 +88,7 @@ class Projection:
         return take(self.chunk.columns[name], self.used)
 
     def labels(self, name: str) -> Labels:
-        column = self.column(name)
-        return column if isinstance(column, Labels) else labels_of_numbers(column)
+        return labels_of(self.column(name))
 
     def per_input_row(self, values: Array) -> Array:
         """Values (along the last axis) spread over all the chunk's rows, with NaN for those left out."""

@@ -9,7 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import Chunk, Kind, Labels, days, labels_of_days, labels_of_numbers, level_text, row_name
+from betahat.columns import (
+    Chunk,
+    Kind,
+    Labels,
+    days,
+    labels_of,
+    labels_of_numbers,
+    level_text,
+    row_name,
+)
 from betahat.core.block import Array
 from betahat.core.double import Double, Number, rounded, widen
 from betahat.errors import BetahatError
@@ -74,16 +83,13 @@ class Evaluator:
                     f": {row_name(self.chunk.start + row)} has {values[column.codes[row]]!r}" if self.chunk.rows else ""
                 )
                 raise BetahatError(f"Column {name!r} must hold numbers here, but holds text{example}.") from None
-        return np.append(values.astype(np.float64), np.nan)[column.codes]
+        return Labels(column.codes, values).numbers()
 
     def labels(self, variable: Node) -> Labels:
         """A factor's value in each row."""
         inner = unwrapped(variable)
         if inner.kind == "name":
-            column = self.chunk.columns[inner.value]
-            if isinstance(column, Labels):
-                return column
-            return labels_of_days(column) if self.kinds.get(inner.value) == "date" else labels_of_numbers(column)
+            return labels_of(self.chunk.columns[inner.value], self.kinds.get(inner.value))
         values = rounded(self.value(inner))
         if is_comparison(inner):
             return Labels(np.where(values == values, values, -1).astype(np.int32), np.array([False, True]))

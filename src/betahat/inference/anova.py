@@ -23,7 +23,7 @@ def anova_columns(model: Model, covariance: Covariance, kind: int) -> dict[str, 
         )
     coordinates, unit = fitted_coordinates(model), float(model.response_units[0])
     if model.design.plan.constant == "lead":  # no intercept holds the shift here, so the first term does
-        coordinates += model.solution.shift[-1] * model.basis.coordinates_of(np.array([0]))[:, 0]
+        coordinates += model.solution.shift[-1] * model.basis.constant()
     terms = np.array([coefficient.term for coefficient in model.design.coefficients])
     rows = []
     for number, directions in (_sequential if kind == 1 else _marginal)(model, terms):

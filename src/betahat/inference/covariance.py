@@ -26,6 +26,11 @@ class Choice(NamedTuple):
     kind: str = "classical"
     lags: int | None = None
 
+    @property
+    def is_hc(self) -> bool:
+        """Whether it presumes unequal spread, so that prediction ranges follow the spread by default."""
+        return self.kind.startswith("HC")
+
 
 def choose(cov: str | None, clusters: Sequence[str], lags: int | None, has_frequency: bool) -> Choice:
     """Check the options together, and fill in the defaults that depend on each other."""

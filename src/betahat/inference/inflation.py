@@ -45,7 +45,7 @@ def column_coordinates(model: Model, centred: bool | None = None) -> Array:
     found[:, design.columns >= 0] = basis.coordinates_of(design.columns[design.columns >= 0])
     places = basis.lead_places(design.columns[in_lead] + design.layout.lead_cells)
     found[places, in_lead] = np.sqrt(basis.lead_weight[places])
-    constant = basis.coordinates_of(np.array([0]))[:, 0]
+    constant = basis.constant()
     if design.structure.intercept if centred is None else centred:
         return found - np.outer(constant, constant @ found / (constant @ constant))
     return found + np.outer(constant, model.solution.shift[columns])

@@ -43,7 +43,7 @@ def nested_test(small: Model, large: Rows | Model, covariance: Covariance) -> FT
     directions = np.linalg.qr(inside, mode="complete")[0][:, small.rank :].T
     coordinates = fitted_coordinates(model)
     if not small.solution.centred:
-        coordinates += model.solution.shift[-1] * model.basis.coordinates_of(np.array([0]))[:, 0]
+        coordinates += model.solution.shift[-1] * model.basis.constant()
     along = directions @ coordinates
     # If the columns were rightly placed, the smaller model loses just these directions.
     if abs(small.solution.sse[0] - model.solution.sse[0] - along @ along) > 1e-6 * small.solution.sse[0]:
@@ -59,7 +59,7 @@ def _by_name(small: Model, large: Model) -> Array | None:
         return None
     inside = column_coordinates(large, centred=small.design.structure.intercept)[:, [places[name] for name in names]]
     if small.design.structure.intercept:
-        inside[:, 0] = large.basis.coordinates_of(np.array([0]))[:, 0]
+        inside[:, 0] = large.basis.constant()
     return inside
 
 

@@ -71,7 +71,7 @@ def model_test(model: Model, covariance: Covariance, response: int) -> FTest:
         )
     directions = np.eye(model.rank)
     if solution.centred:  # a reflection takes the constant to the first axis, and so gives the directions across it
-        mirror = model.basis.coordinates_of(np.array([0]))[:, 0]
+        mirror = model.basis.constant()
         mirror[0] += np.copysign(np.linalg.norm(mirror), mirror[0])
         directions = (directions - np.outer(mirror, 2 * mirror / (mirror @ mirror)))[1:]
     return wald(covariance, directions, in_sigmas(model, directions @ fitted_coordinates(model, response), response))

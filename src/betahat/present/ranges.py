@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 def shown_spread(fit: Fit) -> str:
     """`"varying"` under an HC covariance or where the checks find unequal spread, and otherwise `"constant"`."""
-    return "varying" if fit.choice.kind.startswith("HC") or fit.spread_varies else "constant"
+    return "varying" if fit.choice.is_hc or fit.spread_varies else "constant"
 
 
 def lacks_weights(fit: Fit, new: Source) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of_days, labels_of_numbers, take
+from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of, labels_of_numbers, take
 from betahat.core.block import Array
 from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError, DataChangedError
@@ -103,7 +103,7 @@ class Frame(InMemory):
             return column
         if name not in self._as_labels:
             if not isinstance(column, Labels):
-                column = labels_of_days(column) if kind == "date" else labels_of_numbers(column[:])
+                column = labels_of(column[:], kind)
             # Numbers are checked by the probe in their moments; labels have none.
             checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
             if self._label_checksums.setdefault(name, checksum) != checksum:

@@ -100,7 +100,7 @@ def as_matrix(name: str, values: Any) -> Any:
             return (values if values.ndim == 2 else values.reshape(-1, 1)).tocsr()
         values = column_of(name, values)[1] if library and not is_table(values) else as_array(name, values)
         if not isinstance(values, np.ndarray):
-            values = np.append(values.labels, np.nan)[values.codes]
+            values = values.numbers()
     if values.ndim not in (1, 2):
         raise BetahatError(
             f"{name} has shape {values.shape}, but should have a row per observation, in one or two dimensions."
@@ -113,6 +113,4 @@ def as_matrix(name: str, values: Any) -> Any:
         raise BetahatError(
             f"{name} holds text, but arrays must hold numbers. For categories, use a formula on a dict or a frame."
         )
-    return np.column_stack(
-        [c if isinstance(c, np.ndarray) else np.append(c.labels, np.nan)[c.codes] for _, c in columns]
-    )
+    return np.column_stack([c if isinstance(c, np.ndarray) else c.numbers() for _, c in columns])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.columns import Column, Kind, Labels, days, labels_of_codes, labels_of_days, labels_of_numbers
+from betahat.columns import Column, Kind, Labels, days, labels_of, labels_of_codes
 from betahat.errors import BetahatError
 from betahat.forks import polars_would_hang
 
@@ -61,9 +61,7 @@ def column_of(series: pl.Series, as_labels: bool = False) -> Column:
         values = series.cast(pl.Float64).fill_null(np.nan).to_numpy()
     else:
         values = (series.fill_null(np.nan) if series.null_count() else series).to_numpy()
-    if as_labels:
-        return labels_of_days(values) if kind == "date" else labels_of_numbers(values)
-    return values
+    return labels_of(values, kind) if as_labels else values
 
 
 def text_codes(series: pl.Series) -> tuple[np.ndarray, list[Any]]:

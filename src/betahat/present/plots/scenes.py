@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of_numbers, take
+from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of, take
 from betahat.core.block import Array
 from betahat.formula.evaluation import unwrapped
 from betahat.present.ranges import shown_spread
@@ -49,7 +49,7 @@ class Scene:
     def levels(self, name: str) -> tuple[Array, Array, Array]:
         """A factor's levels in the sample, a row that has each, and each row's place among them."""
         column = self.sample.columns[name]
-        column = column if isinstance(column, Labels) else labels_of_numbers(column)
+        column = labels_of(column)
         codes, rows, places = np.unique(column.codes, return_index=True, return_inverse=True)
         return column.labels[codes], rows, places
 
