@@ -11,6 +11,7 @@ LAYERS = [
     "formatting",
     "output",
     "core",
+    "times",
     "columns",
     "formula",
     "sources",

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import numpy as np
 import polars as pl
@@ -223,3 +224,66 @@ def test_names_and_levels_stay_text(tmp_path):
     assert "[red]a\\x1b[2J" in output
     assert "\x1b" not in output
     assert pl.read_csv(tmp_path / "terms.csv")["term"][2] == "'@g[[b]x]"
+
+
+def test_predict_gives_a_row_for_every_row_and_a_reason_for_every_blank(write, tmp_path):
+    run("fit", write("g,x,y\na,1,1\na,2,3\nb,1,2\nb,3,7\nb,4,8\n"), "y ~ g + x", "--save", tmp_path / "model.json")
+    new = write(f"id,code,lon,g,x\n{2**60 + 1},NA,-122.4,a,1\n2,EU,-122.40,c,1\n,,,,\n", "new.csv")
+    finished = run("predict", tmp_path / "model.json", new, "--keep", "id", "--keep", "lon", "--keep", "code")
+    table = pl.read_csv(finished.out.encode())
+    assert table.select("id", "lon", "code").rows() == [(2**60 + 1, -122.4, "NA"), (2, -122.4, "EU"), (None,) * 3]
+    assert table["note"].to_list() == [None, "the fit had no g 'c'", "g is missing; x is missing"]
+    assert "No prediction for 2 rows" in finished.err
+    assert "'c'" in run("predict", tmp_path / "model.json", new, "--unknown", "error", expect=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--out", "x.xlsx"], "cannot be written as .xlsx"),
+        (["--report", "x.pdf"], "cannot be written as .pdf"),
+        (["--save", "x.csv"], "cannot be written as .csv"),
+        (["--weights", "price", "--weights=sq_ft"], "--weights was given twice"),
+    ],
+)
+def test_what_cannot_be_done_as_asked_is_refused(tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    assert message in run("fit", HOUSES, "price ~ sq_ft", *words, expect=2).err
+    assert not list(tmp_path.iterdir())
+
+
+def test_files_that_a_shell_has_listed():
+    assert "12 rows used" in run("fit", HOUSES, HOUSES, "price ~ sq_ft", "--predict", "sq_ft=1").out
+    assert "12" in run("compare", HOUSES, HOUSES, "price ~ 1", "price ~ sq_ft").out
+
+
+def command(*words, **streams):
+    return subprocess.Popen([sys.executable, "-m", "betahat", *map(str, words)], stderr=subprocess.PIPE, **streams)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's devices")
+def test_a_log_is_added_to_and_a_full_disk_is_named(tmp_path):
+    (tmp_path / "log.txt").write_text("before\n")
+    with open(tmp_path / "log.txt", "a") as log:
+        command("fit", HOUSES, "price ~ sq_ft", "--out", "/dev/stdout", stdout=log).communicate()
+    assert (tmp_path / "log.txt").read_text().startswith("before\nterm,estimate")
+    (tmp_path / "full.parquet").symlink_to("/dev/full")
+    assert "No space left" in run("fit", HOUSES, "price ~ sq_ft", "--out", tmp_path / "full.parquet", expect=2).err
+    with open("/dev/full", "w") as full:
+        process = command("fit", HOUSES, "price ~ sq_ft", stdout=full)
+    assert (process.communicate()[1], process.returncode) == (
+        b"Error: Cannot write the output: No space left on device.\n",
+        2,
+    )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows ends a process without telling it")
+def test_being_stopped_leaves_no_scratch_file(tmp_path):
+    run("fit", HOUSES, "price ~ sq_ft", "--save", tmp_path / "model.json")
+    pl.DataFrame({"sq_ft": np.ones(20_000_000)}).write_parquet(tmp_path / "new.parquet")
+    process = command("predict", tmp_path / "model.json", tmp_path / "new.parquet", "--out", tmp_path / "out.csv")
+    while not list(tmp_path.glob(".*")) and process.poll() is None:
+        time.sleep(0.01)
+    process.terminate()
+    assert b"Stopped" in process.communicate()[1]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "new.parquet"]

@@ -26,11 +26,28 @@ pytestmark = pytest.mark.usefixtures("either_engine")
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ far*g", "y ~ 0 + g + x", "I(x + y/1e7) ~ x"])
 def test_each_group_equals_its_own_fit(formula, by, options):
     table = bh.ols_by(formula, DATA, by, **options)
-    assert list(table.columns) == [*by, "term", "estimate", "se", "t", "df", "p", "low", "high", "n", "r2", "status"]
+    assert list(table.columns) == [
+        *by,
+        "term",
+        "estimate",
+        "se",
+        "t",
+        "df",
+        "p",
+        "low",
+        "high",
+        "n",
+        "r2",
+        "status",
+        "n_left_out",
+        "notes",
+    ]
     for (_, rows), (_, found) in zip(DATA.groupby(by), table.groupby(by), strict=True):
         fit = bh.ols(formula, rows, **options)
-        expected = fit.tidy().assign(n=fit.n, r2=fit.r2, status="ok")
-        pd.testing.assert_frame_equal(found.drop(columns=by).reset_index(drop=True), expected, rtol=1e-8, atol=1e-14)
+        expected = fit.tidy().assign(n=fit.n, r2=fit.r2, status="ok", n_left_out=fit.glance()["n_left_out"][0])
+        pd.testing.assert_frame_equal(
+            found.drop(columns=[*by, "notes"]).reset_index(drop=True), expected, rtol=1e-8, atol=1e-14
+        )
 
 
 def test_a_degenerate_group_gets_a_status_and_spoils_no_other():

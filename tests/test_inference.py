@@ -290,3 +290,74 @@ def test_many_responses_equal_one_at_a_time(cov):
     assert "6 responses" in str(fit)
     with pytest.raises(bh.BetahatError, match="one response"):
         fit.augment()
+
+
+NOISE = {"y": np.random.default_rng(0).normal(size=400), "g": np.arange(400) % 20, "x": np.cos(np.arange(400))}
+NOISE |= {"t": (NOISE["g"] == 0) * 1, "period": np.arange(400) // 10, "w": 1 + np.arange(400) % 3}
+
+
+@pytest.mark.usefixtures("either_engine")
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x + t",
+        "y ~ x + I(1 - t)",
+        "y ~ I(x + t) + I(x - t)",
+        "y ~ x + I(t*x)",
+        "y ~ x + t + C(period)",
+        "y ~ x + I(t*(period > 20)) + C(period) + C(g)",
+        "y ~ x + I(g < 10)*I((g == 0) + (g > 14) > 0)",
+    ],
+)
+def test_cr1_withholds_what_cr2_does_whatever_the_coding(formula, options):
+    fit = bh.ols(formula, NOISE, cluster="g", cov="CR1", **options)
+    np.testing.assert_array_equal(np.isnan(fit.se), np.isnan(bh.ols(formula, NOISE, cluster="g", **options).se))
+    assert any("is withheld" in note for note in fit.notes)
+
+
+@pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2", "HC3", "HAC"])
+def test_a_lone_row_withholds_under_every_covariance(cov):
+    fit = bh.ols("y ~ x + lone", NOISE | {"lone": np.arange(400) == 7}, cov=cov)
+    assert np.isnan(fit.se).tolist() == [False, False, True]
+    assert "row 8" in fit.notes[0]
+
+
+@pytest.mark.parametrize("options", [{"cov": "HC0"}, {"cov": "HAC", "lags": 0}, {"cov": "CR1", "cluster": "row"}])
+@pytest.mark.parametrize("ratio", [1e3, 1e5, 1e9])
+def test_a_quiet_group_beside_a_noisy_one_keeps_its_digits(ratio, options, tmp_path):
+    arm = np.arange(400) % 2
+    y = NOISE["y"] * np.where(arm, ratio, 1)
+    fit = bh.ols("y ~ arm", {"y": y, "arm": arm, "row": np.arange(400)}, **options)
+    exact = y[::2].std() / 200**0.5 * (1 if options["cov"] == "HC0" else (400 / 398) ** 0.5)
+    fit.save(tmp_path / "model.json")
+    for found in (fit.se[0], fit.vcov[0, 0] ** 0.5, bh.load(tmp_path / "model.json").test("Intercept = 0").se):
+        assert found == pytest.approx(exact, rel=1e-7 if fit.notes else 1e-10)
+    assert bool(fit.notes) == (ratio > 1e6)
+    mean = fit.predict_interval([0], kind="mean")
+    assert mean["high"][0] == pytest.approx(fit.conf_int()[0, 1], rel=1e-5)
+
+
+def test_a_leverage_of_almost_one_is_owned_up_to():
+    assert "can be promised" in bh.ols(np.r_[1e5, NOISE["x"][1:]], NOISE["y"], cov="HC3").notes[0]
+    for heavy in (1e13, 1e16, 1e20):
+        assert np.isnan(bh.ols(NOISE["x"], NOISE["y"], weights=np.r_[heavy, np.ones(399)], cov="HC3").se).all()
+
+
+def test_robust_type_2_tests_a_term_beyond_its_interactions():
+    """As car does: the Wald statistic of a term with those that contain it, less that of those alone."""
+    fit = bh.ols("I(y*w + x) ~ x*C(w)", NOISE, cov="HC3")
+
+    def wald(chosen):
+        return fit.coef[chosen] @ np.linalg.solve(fit.vcov[np.ix_(chosen, chosen)], fit.coef[chosen])
+
+    expected = [wald([1, 4, 5]) - wald([4, 5]), (wald([2, 3, 4, 5]) - wald([4, 5])) / 2, wald([4, 5]) / 2]
+    np.testing.assert_allclose(fit.anova()["f"][:3], expected)
+
+
+def test_a_hypothesis_as_a_matrix():
+    fit = bh.ols("y ~ x + w", NOISE)
+    assert fit.test(np.array([[0, 1, -1]])).f == fit.test([0, 1, -1]).f == pytest.approx(fit.test("x = w").f)
+    for wrong in (np.eye(2), None, 3):
+        with pytest.raises(bh.BetahatError, match="or a matrix"):
+            fit.test(wrong)

@@ -212,3 +212,15 @@ def test_a_misspelt_option():
 def test_numbers_held_as_text_never_become_dummies(lots):
     with pytest.raises(bh.BetahatError, match="lot"):
         bh.ols("y ~ lot", SMALL | {"lot": lots})
+
+
+def test_a_single_precision_columns_square_is_real_but_its_copy_is_not():
+    rng = np.random.default_rng(0)
+    lat, celsius = np.float32(47.6 + rng.normal(size=2000) / 100), rng.normal(size=2000) * 9
+    data = {"lat": lat, "lon": np.float32((lat - 47.6) ** 2 * 50 + rng.normal(size=2000) / 100 - 122)}
+    data |= {"c": np.float32(celsius), "k": np.float32(celsius + 273.15), "y": rng.normal(size=2000)}
+    doubles = {name: values.astype(float) for name, values in data.items()}
+    np.testing.assert_allclose(*(bh.ols("y ~ lat + I(lat^2) + lon + lat:lon", d).coef for d in (data, doubles)))
+    for formula in ("y ~ k + I(k^2) + c", "y ~ k*lat + c"):
+        fit = bh.ols(formula, data)
+        assert [name for name, value in zip(fit.names, fit.coef, strict=True) if np.isnan(value)] == ["c"]

@@ -79,3 +79,53 @@ def test_kernels_are_cached_where_the_package_folder_cannot_be_written(tmp_path)
         "NUMBA_CACHE_DIR": "",
     }
     assert [python(code, **places) for _ in range(2)] == ["0\n", "1\n"]
+
+
+FIT_AND_COUNT = (
+    LARGE + "assert abs(bh.ols(x, y).coef[1] - 1) < 0.01\n"
+    "from betahat.core.kernels.products import sum_products as k; print(len(k.stats.cache_hits))"
+)
+
+
+def test_the_cache_follows_every_source_and_survives_damage(tmp_path):
+    package = shutil.copytree(
+        Path(bh.__file__).parent, tmp_path / "betahat", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert python(FIT_AND_COUNT, **places, NUMBA_DISABLE_JIT="1") == "0\n"
+    with open(package / "core" / "kernels" / "staging.py", "a") as source:
+        source.write("# changed\n")
+    assert python(FIT_AND_COUNT, **places) == "0\n"
+    for index in (tmp_path / "cache").rglob("*.nbi"):
+        index.write_bytes(b"")
+    assert [python(FIT_AND_COUNT, **places) for _ in range(2)] == ["0\n", "1\n"]
+
+
+def test_a_large_fit_after_the_main_thread_has_ended():
+    code = (
+        "import threading\ndef work():\n    threading.main_thread().join()\n    print(round(bh.ols(x, y).coef[1], 1))\n"
+    )
+    assert python(LARGE + code + "threading.Thread(target=work).start()") == "1.0\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
+@pytest.mark.parametrize(("method", "before"), [("forkserver", ""), ("fork", ""), ("fork", "pl.read_csv(path)")])
+def test_pools_that_load_betahat_late(tmp_path, method, before):
+    """Polars hangs only where it had started its threads, and then files are read without it."""
+    (tmp_path / "a.csv").write_text("x,y\n" + "1,2\n2,4\n" * 20_000)
+    (tmp_path / "script.py").write_text(f"""
+import multiprocessing, polars as pl
+path = {str(tmp_path / "a.csv")!r}
+def work(data):
+    import betahat as bh
+    try:
+        return round(float(bh.ols("y ~ x", data or pl.DataFrame({{"x": [1, 2], "y": [2, 4]}})).coef[1]))
+    except bh.BetahatError as error:
+        return "spawn" in str(error)
+if __name__ == "__main__":
+    {before}
+    with multiprocessing.get_context({method!r}).Pool(1) as pool:
+        print(pool.map_async(work, [path, None]).get(60))
+""")
+    finished = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, timeout=120)
+    assert finished.stdout == ("[2, True]\n" if before else "[2, 2]\n"), finished.stderr

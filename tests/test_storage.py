@@ -1,5 +1,6 @@
 """Saved and pickled models, and what a fit does when its data changes."""
 
+import copy
 import json
 import pickle
 
@@ -32,14 +33,14 @@ def test_a_loaded_model_answers_bit_for_bit(formula, options, tmp_path):
     fit = bh.ols(formula, DATA, **options)
     fit.save(tmp_path / "model.json")
     loaded = bh.load(tmp_path / "model.json")
-    for copy in (loaded, pickle.loads(pickle.dumps(fit))):
-        assert str(copy) == str(fit)
+    for other in (loaded, pickle.loads(pickle.dumps(fit))):
+        assert str(other) == str(fit)
         for table in (
             bh.Fit.tidy,
             bh.Fit.glance,
             *(lambda f, o=o: f.predict_interval(DATA, **o) for o in ({}, {"kind": "mean"}, {"spread": "varying"})),
         ):
-            pd.testing.assert_frame_equal(table(copy), table(fit), check_exact=True)
+            pd.testing.assert_frame_equal(table(other), table(fit), check_exact=True)
     loaded.save(tmp_path / "again.json")
     assert (tmp_path / "again.json").read_bytes() == (tmp_path / "model.json").read_bytes()
 
@@ -88,7 +89,7 @@ def resealed(document):
     [
         (lambda text: text[: len(text) // 2], "cut off"),
         (lambda text: "[1, 2]", "not a betahat model"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
         (lambda text: text.replace("0.2", "0.3"), "damaged"),
         (
             lambda text: resealed(json.loads(text.replace("price ~ sq_ft", "price ~ I(__import__('math').pi)"))),
@@ -148,7 +149,7 @@ CHANGES = {
 @pytest.mark.usefixtures("either_engine")
 @pytest.mark.filterwarnings("ignore:The inplace keyword")
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_later_pass_notices_changed_data(change):
+def test_a_later_pass_notices_changed_data(change, no_copies):
     frame = DATA.copy()
     fit = bh.ols("y ~ x + g", frame, weights="w")
     pd.testing.assert_frame_equal(frame, DATA)
@@ -158,3 +159,51 @@ def test_a_later_pass_notices_changed_data(change):
     for later in (lambda: fit.residuals, fit.augment, fit.check):
         with pytest.raises(bh.BetahatError, match="changed"):
             later()
+
+
+@pytest.mark.filterwarnings("ignore:The inplace keyword")
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_small_fit_keeps_its_own_copy(change):
+    frame = DATA.copy()
+    fit, untouched = (bh.ols("y ~ x + g", data, weights="w") for data in (frame, DATA))
+    CHANGES[change](frame)
+    assert str(fit.summary()) == str(untouched.summary())
+    np.testing.assert_array_equal(fit.residuals, untouched.residuals)
+
+
+def test_a_small_fit_outlives_its_arrays_and_its_file(write):
+    x, y, path = DATA[["x"]].to_numpy(copy=True), DATA.y.to_numpy(copy=True), write(DATA.to_csv(index=False))
+    fits, expected = [bh.ols(x, y, weights=(w := np.ones(400))), bh.ols("y ~ x", path)], bh.ols("y ~ x", DATA).residuals
+    x[:], y[:], w[:] = 0, 0, 2
+    path.unlink()
+    for fit in (*fits, copy.copy(fits[0]), copy.deepcopy(fits[1])):
+        np.testing.assert_allclose(fit.residuals, expected, atol=1e-12)
+
+
+@pytest.mark.usefixtures("either_engine", "no_copies")
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ I(x > 0)", "y ~ 1"])
+def test_edits_that_leave_the_sums_alone_are_noticed(formula):
+    data = {"x": rng.normal(size=40_000), "y": rng.normal(size=40_000)}
+    data["y"] += data["x"]
+    fit = bh.ols(formula, data)
+    for column in data.values():
+        column[[3, 3 + 2 * 16_381]] = column[[3 + 2 * 16_381, 3]]
+    with pytest.raises(bh.BetahatError, match="changed"):
+        fit.augment()
+    fit = bh.ols(formula, data)
+    np.negative(data["y" if formula == "y ~ 1" else "x"], out=data["y" if formula == "y ~ 1" else "x"])
+    with pytest.raises(bh.BetahatError, match="changed"):
+        fit.augment()
+
+
+def test_a_version_1_file_still_finds_a_level_called_na(write):
+    """Fitted on a file with the regions EU, NA and SA, whose means are 1.5, 11 and 21."""
+    loaded = bh.load(ROOT / "tests" / "fixtures" / "level-na-v1.json")
+    np.testing.assert_allclose(loaded.predict(write("region,z\nNA,1\nSA,1\n")), [11, 21])
+
+
+def test_a_version_2_file_opens_whole(write):
+    """Fitted on a German export: price = 2 × lot, but 100 more from 1 March in New York, and -9 means missing."""
+    loaded = bh.load(ROOT / "tests" / "fixtures" / "meanings-v2.json")
+    new = write("sold;lot\n2024-02-29 23:00;1.500\n2024-03-01 00:00;1.500\n2024-03-01 00:00;-9\n")
+    np.testing.assert_allclose(loaded.predict(new), [3000, 3100, np.nan], atol=1e-9)

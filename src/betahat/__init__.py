@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from betahat.fit import Fit
     from betahat.groups import ols_by
     from betahat.regression import ols
-    from betahat.sources.files import read
+    from betahat.sources.files.reading import read
     from betahat.storage import load
 
 __version__ = "0.1.0"
@@ -32,7 +32,7 @@ _HOMES = {
     "load": "storage",
     "ols": "regression",
     "ols_by": "groups",
-    "read": "sources.files",
+    "read": "sources.files.reading",
 }
 
 

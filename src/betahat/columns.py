@@ -1,34 +1,82 @@
-"""What sources hand to designs: chunks of named columns, each numbers or labels."""
+"""What sources hand to designs: chunks of named columns, each numbers or labels, and what each column means."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.keyed import joined_labels
+from betahat.times import Zone, days, iso_texts, moments
 
-# A date is a column of float64 days since 1970. "category" has a declared order; "text" is sorted.
-Kind = Literal["number", "float32", "date", "text", "category", "boolean"]
+# Dates are float64 days since 1970, and durations are days. "category" has a declared order; "text" is sorted.
+# An "empty" column has no value, and no type from its container.
+Kind = Literal["number", "float32", "date", "duration", "text", "category", "boolean", "empty"]
 LABEL_KINDS = ("text", "category", "boolean")
 Level = str | int | float | bool
+TRUTHS = {"false": False, "true": True, "no": False, "yes": True}
+LARGEST_EXACT = 2**53  # float64 holds every integer up to this
+
+
+class Notation(NamedTuple):
+    """How text wrote a column. New rows are read the same way where they leave doubt."""
+
+    decimal: str | None = None
+    grouped: bool = False  # whether the other mark parts thousands
+    unit: str = ""  # a currency or %
+    date_order: str | None = None
+    date_format: str | None = None
+    first_year: int | None = None  # of the hundred that a year of two digits can mean
+
+
+class ColumnType(NamedTuple):
+    """What a column means, whatever held it. A model keeps this, and holds new rows to it."""
+
+    kind: Kind
+    zone: Zone | None = None  # with one, dates are in UTC; without, as written
+    notation: Notation = Notation()
+    missing: tuple[Level, ...] = ()  # values that the user declared missing
+    not_missing: tuple[str, ...] = ()  # marks such as NA that are levels here
+    remark: str = ""  # what a reader of the results should know about it
+
+
+PLAIN: dict[Kind, ColumnType] = {kind: ColumnType(kind) for kind in Kind.__args__}  # type: ignore[attr-defined]
 
 
 class Labels(NamedTuple):
     """A column as codes into distinct `labels`, with -1 for missing. Some labels may not occur."""
 
     codes: Array  # int32
-    labels: Array  # numbers, booleans, or Python strings in an object array; sorted unless `declared`
+    labels: Array  # exact numbers, booleans or datetimes, or strings in an object array; sorted unless `declared`
     declared: bool = False
+    values: Array | None = None  # the number that each label stands for, where that is not the label itself
 
     def take(self, rows: Array | slice) -> Labels:
-        return Labels(self.codes[rows], self.labels, self.declared)
+        return Labels(self.codes[rows], *self[1:])
 
-    def numbers(self) -> Array:
-        """Each row's label, with NaN for missing: float64, unless the labels are text."""
-        return np.append(self.labels, np.nan)[self.codes]
+    def numbers(self) -> Array | None:
+        """Each row's number, with NaN for missing; None if the labels are words other than yes and no."""
+        values = self.labels if self.values is None else self.values
+        if values.dtype == object:
+            if not are_truths(values):
+                return None
+            values = np.array([TRUTHS[label.lower()] for label in values])
+        return np.append(days(values) if values.dtype.kind == "M" else values, np.nan)[self.codes]
+
+    def only(self, kept: Array) -> Labels:
+        """With just some of the labels. Rows that had another are missing."""
+        codes = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)[self.codes]
+        return Labels(codes, self.labels[kept], self.declared, None if self.values is None else self.values[kept])
+
+    def with_iso_dates(self, zone: Zone | None) -> Labels:
+        """Datetimes as the text that names them; other labels as they are."""
+        if self.labels.dtype.kind != "M":
+            return self
+        return labels_of_codes(self.codes, iso_texts(self.labels, zone), values=days(self.labels))
 
 
 Column = Array | Labels  # numbers are 1-D, of any real type, with NaN for missing
@@ -62,6 +110,30 @@ def take(column: Column, rows: Array | slice) -> Column:
     return column.take(rows) if by_position else column[rows]  # type: ignore[arg-type]
 
 
+def end_to_end(parts: Sequence[Any]) -> Column:
+    """A new column with the rows of several, each of which may have labels of its own."""
+    first = parts[0]
+    if not isinstance(first, Labels):
+        return np.concatenate(parts)
+    if all(part.labels is first.labels for part in parts):
+        return first._replace(codes=np.concatenate([part.codes for part in parts]))
+    every = joined_labels([part.labels for part in parts])
+    _, chosen, places = np.unique(every, return_index=True, return_inverse=True)
+    if first.declared:
+        chosen, places = np.sort(chosen), np.argsort(np.argsort(chosen))[places]
+    lookups = np.split(places, np.cumsum([len(part.labels) for part in parts]))
+    codes = np.concatenate([np.append(own, -1)[part.codes] for own, part in zip(lookups, parts, strict=False)])
+    known = [part.values for part in parts if len(part.labels)]
+    values = np.concatenate(known)[chosen] if known and all(own is not None for own in known) else None
+    return Labels(codes.astype(np.int32), every[chosen], first.declared, values)
+
+
+def joined_chunks(chunks: Sequence[Chunk], names: Iterable[str]) -> Chunk:
+    """Consecutive chunks as one, which shares no memory with them."""
+    columns = {name: end_to_end([chunk.columns[name] for chunk in chunks]) for name in names}
+    return Chunk(columns, sum(chunk.rows for chunk in chunks), chunks[0].start)
+
+
 def is_missing(column: Column) -> Array:
     return column.codes < 0 if isinstance(column, Labels) else column != column
 
@@ -76,8 +148,13 @@ def level_text(level: Any) -> str:
     return str(int(level)) if isinstance(level, float) and level.is_integer() and abs(level) < 1e16 else str(level)
 
 
+def are_truths(labels: Iterable[Any]) -> bool:
+    """Whether each is a boolean, or yes, no, true or false in any case."""
+    return all(str(label).lower() in TRUTHS for label in labels)
+
+
 def labels_of_numbers(values: Array) -> Labels:
-    """Numbers or booleans as labels."""
+    """Numbers, booleans or datetimes as labels."""
     if values.dtype == bool:
         return Labels(values.astype(np.int32), np.array([False, True]))
     if values.dtype.kind in "iu" and len(values) and int(values.max()) - int(values.min()) < 4 * len(values):
@@ -92,37 +169,36 @@ def labels_of_numbers(values: Array) -> Labels:
     return Labels(np.where(values == values, np.searchsorted(labels, values), -1).astype(np.int32), labels)
 
 
-def labels_of_codes(codes: Array, labels: list[Any], declared: bool = False) -> Labels:
-    """Labels from codes (-1 for missing) into distinct Python values in any order."""
-    if all(isinstance(label, bool | np.bool_) for label in labels):
-        found = np.array(labels, bool)
-    elif all(isinstance(label, int | float | np.number) for label in labels):
-        found = np.array(labels)
-    else:
-        found = np.array([level_text(label) for label in labels], object)
+def labels_of_codes(codes: Array, labels: Sequence[Any], declared: bool = False, values: Array | None = None) -> Labels:
+    """Labels from codes (-1 for missing) into Python values in any order, which are distinct if `declared`."""
+    found = _exact_array(labels)
     if declared:
-        return Labels(codes.astype(np.int32, copy=False), found, True)
-    found, places = np.unique(found, return_inverse=True)
-    return Labels(np.append(places, -1).astype(np.int32).take(codes), found)
+        return Labels(codes.astype(np.int32, copy=False), found, True, values)
+    found, chosen, places = np.unique(found, return_index=True, return_inverse=True)
+    codes = np.append(places, -1).astype(np.int32).take(codes)
+    return Labels(codes, found, False, None if values is None else values[chosen])
 
 
-def days(moments: Array) -> Array:
-    """NumPy datetimes or time spans as days."""
-    if moments.dtype.kind == "M":
-        moments = moments.astype("M8[D]") if np.datetime_data(moments.dtype)[0] in "YM" else moments
-        moments = moments - np.datetime64(0, "D")
-    return moments / np.timedelta64(1, "D")
+def _exact_array(labels: Sequence[Any]) -> Array:
+    """In a numeric type if one holds them all exactly, and otherwise as text."""
+    types = set(map(type, labels))
+    if all(issubclass(found, bool | np.bool_) for found in types):
+        return np.array(labels, bool)
+    if all(issubclass(found, int | np.integer) for found in types):
+        for dtype in (np.int64, np.uint64):
+            with suppress(OverflowError):
+                return np.array(list(map(int, labels)), dtype)
+    elif all(issubclass(found, int | float | np.number) for found in types) and not any(map(_is_long, labels)):
+        return np.array(labels, np.float64)
+    return np.array(list(map(level_text, labels)), object)
 
 
-def labels_of_days(values: Array) -> Labels:
-    """Dates as labels in ISO form, which sorts as they do."""
-    codes, labels, _ = labels_of_numbers(values)
-    moments = np.round(labels * 86_400_000).astype("M8[ms]")
-    return labels_of_codes(codes, np.datetime_as_string(moments, unit="auto").tolist())
+def _is_long(label: Any) -> bool:
+    return isinstance(label, int | np.integer) and abs(int(label)) > LARGEST_EXACT
 
 
 def labels_of(column: Column, kind: Kind | None = None) -> Labels:
     """Any column as labels."""
     if isinstance(column, Labels):
         return column
-    return labels_of_days(column) if kind == "date" else labels_of_numbers(column)
+    return labels_of_numbers(moments(column) if kind == "date" else column)

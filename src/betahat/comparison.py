@@ -24,7 +24,8 @@ class Comparison(Page):
     """
 
     def __init__(self, fits: Sequence[Fit], names: Sequence[str], tests: Sequence[FTest | None]) -> None:
-        super().__init__(comparison_parts(fits, names, tests))
+        self._comparable = _comparable(fits)
+        super().__init__(comparison_parts(fits, names, tests, self._comparable))
         self.fits, self.names, self.tests = fits, names, tests
 
     @property
@@ -47,6 +48,7 @@ class Comparison(Page):
         columns |= {
             key: [float(getattr(test, key, np.nan)) for test in (None, *self.tests)] for key in ("df", "f", "p")
         }
+        columns |= {key: np.where(self._comparable, np.ravel(columns[key]), np.nan) for key in ("aic", "bic")}
         return make_table(columns, self.fits[0].as_pandas)
 
 
@@ -66,6 +68,16 @@ def compare(*fits: Fit, names: Sequence[str] | None = None, test: bool = True) -
     return Comparison(fits, names, [_tested(a, b) if test else None for a, b in pairwise(fits)])
 
 
+def _comparable(fits: Sequence[Fit]) -> list[bool]:
+    """The largest set of two or more whose likelihoods are those of the same numbers."""
+
+    def alike(a: Fit, b: Fit) -> bool:
+        return a.model.design.structure.responses == b.model.design.structure.responses and same_rows(a.model, b.model)
+
+    largest = max(([alike(fit, other) for other in fits] for fit in fits), key=sum)
+    return largest if sum(largest) > 1 else [False] * len(fits)
+
+
 def _tested(first: Fit, second: Fit) -> FTest | None:
     small, large = sorted((first, second), key=lambda fit: fit.rank)
     if len({fit.model.design.structure.responses[0] for fit in (first, second)}) > 1:
@@ -80,6 +92,6 @@ def _tested(first: Fit, second: Fit) -> FTest | None:
         raise BetahatError(
             f"The models were fitted on different rows ({first.n:,} and {second.n:,}), or with different weights, so "
             "they do "
-            f"not compare. {way_out}, or pass test=False to see them side by side without a test."
+            f"not compare. {way_out}, or use --no-test (in Python, test=False) to see them side by side without a test."
         )
     return nested_test(small.model, large.model if large.source is None else large.rows(), large.covariances[0])

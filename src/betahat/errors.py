@@ -25,6 +25,11 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def printable(text: str) -> str:
+    """With anything that UTF-8 cannot hold spelt out."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else lists them."""
     from difflib import get_close_matches

@@ -252,8 +252,11 @@ class Estimates:
         first = int(self.model.design.structure.intercept)
         return self._table({name: values[first:] for name, values in ({"term": self.names} | columns).items()})
 
-    def test(self, hypothesis: str | Sequence[str], level: float = 0.95) -> Test:
-        """Test linear restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`."""
+    def test(self, hypothesis: str | Sequence[str] | Array, level: float = 0.95) -> Test:
+        """Test linear restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`.
+
+        A matrix L, with a column per coefficient, tests `L @ coef = 0`.
+        """
         from betahat.inference.hypotheses import test_hypothesis
 
         self._one_response("test()")

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS, level_text
+from betahat.columns import LABEL_KINDS, Chunk, level_text
 from betahat.core.block import Array
-from betahat.errors import BetahatError, refuse_unknown
+from betahat.errors import BetahatError, listing, refuse_unknown
 from betahat.fit import estimate_covariances
 from betahat.fitting.estimating import fit_model
 from betahat.fitting.learning import specify
 from betahat.fitting.model import Model
+from betahat.fitting.states import Several
+from betahat.formatting import counted
 from betahat.formula.functions import FACTOR
-from betahat.formula.syntax import Node, name_node, parse_expression
+from betahat.formula.structure import structure_of
+from betahat.formula.syntax import Node, name_node, parse_expression, quote
 from betahat.inference.covariance import Covariance, choose
 from betahat.inference.distributions import t_critical
-from betahat.inference.hypotheses import combination_se, test_restrictions
+from betahat.inference.hypotheses import combination_se, test_restrictions, undetermined
 from betahat.inference.quality import column_means_and_deviations
+from betahat.present.account import account
 from betahat.regression import open_data
 from betahat.sources.base import Source
+from betahat.sources.filled import Filled, Gaps, indicator_name
 from betahat.sources.inputs import with_roles
 from betahat.sources.tables import Table, make_table
 
@@ -60,7 +65,8 @@ def effect(
     first level unless `control` names it. Errors are HC2, or CR2 with `cluster`.
 
     Returns a row per treated arm: `tidy()`'s columns for the absolute lift; `arm`, `control` and `control_mean`;
-    the relative `lift` with `lift_low` and `lift_high`; the share of `variance_saved` by adjusting; `n` and `cov`.
+    the relative `lift` with `lift_low` and `lift_high`; the share of `variance_saved` by adjusting; `n`, `cov`,
+    `n_left_out` and `notes`. A row whose covariate is missing is kept, with the value filled in.
     """
     refuse_unknown(unknown, _OPTIONS)
     source, roles = with_roles(open_data(data, client), weights, frequency, cluster)
@@ -75,15 +81,47 @@ def effect(
     is_text = arms.kind == "name" and source.kind(arms.value) in LABEL_KINDS
     plain = f"{response.text} ~ {arms.text if is_text or arms.calls(*FACTOR) else f'C({arms.text})'}"
 
-    def fitted(formula: str) -> tuple[Model, Covariance]:
-        model = fit_model(specify(formula, source, *roles, required=used), source)
-        return model, estimate_covariances(model, source, choice)[0]
+    def fitted(terms: Sequence[str], source: Source) -> _Arms:
+        model = fit_model(specify(f"{plain}*({' + '.join(terms)})" if terms else plain, source, *roles), source)
+        return _Arms(model, estimate_covariances(model, source, choice)[0], control, level)
 
-    unadjusted = _Arms(*fitted(plain), control, level)
-    terms = " + ".join(_centred(node, source) for node in adjusters)
-    adjusted = _Arms(*fitted(f"{plain}*({terms})"), control, level) if adjusters else unadjusted
-    rows = [adjusted.row(arm, unadjusted) for arm in adjusted.means if arm != adjusted.control]
+    unadjusted, terms = fitted([], source), [_centred(node, source) for node in adjusters]
+    gaps = _gaps(f"{plain} + {' + '.join(terms)}", source, used) if terms else {}
+    filled, marked = Filled(source, gaps) if gaps else source, sorted(gaps, key=lambda name: -gaps[name].missing)
+    while True:
+        adjusted = fitted([*terms, *(quote(indicator_name(name)) for name in marked)], filled) if terms else unadjusted
+        if not marked or adjusted.are_known():
+            break
+        marked.pop()  # some arm has too few rows with this gap to learn anything from it
+    model = adjusted.model
+    notes = [*account(model.design, model.counts, with_baselines=False), *_filling_notes(gaps, marked)]
+    shared = {
+        "n_left_out": model.counts.rows - model.counts.used,
+        "notes": " ".join((*notes, *adjusted.notes(unadjusted))),
+    }
+    rows = [adjusted.row(arm, unadjusted) | shared for arm in adjusted.means if arm != adjusted.control]
     return make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
+
+
+def _gaps(formula: str, source: Source, names: Sequence[str]) -> dict[str, Gaps]:
+    """Of the covariates that have any. Leaving their rows out would give the effect on the others alone."""
+    request = structure_of(specify(formula, source)).fit_request._replace(names=tuple(dict.fromkeys(names)))
+    found = source.fold(_each_columns_gaps, request._replace(as_labels=request.as_labels & set(names)))
+    if empty := [name for name, gaps in found.items() if not gaps.present]:
+        raise BetahatError(f"{empty[0]!r} has no values. Leave it out of the covariates.")
+    return {name: gaps for name, gaps in found.items() if gaps.missing}
+
+
+def _each_columns_gaps(chunk: Chunk) -> Several:
+    return Several({name: Gaps.of(column) for name, column in chunk.columns.items()})
+
+
+def _filling_notes(gaps: Mapping[str, Gaps], marked: Sequence[str]) -> list[str]:
+    return [
+        f"{name} is missing in {counted(own.missing, 'row')}, kept by filling it in"
+        + (" and adjusting for its being missing." if name in marked else ".")
+        for name, own in gaps.items()
+    ]
 
 
 def _expression(text: str, source: Source) -> Node:
@@ -143,6 +181,17 @@ class _Arms:
 
     def se(self, weights: Array) -> float:
         return combination_se(self.model, self.covariance, weights)
+
+    def are_known(self) -> bool:
+        """Whether every arm's mean can be estimated, with a standard error."""
+        means = np.array(list(self.means.values()))
+        return not (undetermined(self.model, means).any() or np.isnan(list(map(self.se, means))).any())
+
+    def notes(self, unadjusted: _Arms) -> list[str]:
+        names = zip(self.model.design.names, self.model.aliased, strict=True)
+        aliased = [name for name, is_aliased in names if is_aliased and ":" not in name and name[0] != "("]
+        found = [f"Left out, as adding nothing to the other covariates: {listing(aliased)}."] if aliased else []
+        return found + list(unadjusted.covariance.notes)
 
     def row(self, arm: int, unadjusted: _Arms) -> dict[str, Any]:
         text = f"the effect of {self.name(arm)} at the covariates' means"

@@ -6,21 +6,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from betahat.columns import Labels, end_to_end
 from betahat.core.block import Array
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, DataChangedError
 from betahat.estimates import Estimates
 from betahat.fitting.estimating import fit_model
-from betahat.fitting.learning import check_dates
+from betahat.fitting.expecting import as_fitted
 from betahat.fitting.model import Model
-from betahat.fitting.predicting import predict
+from betahat.fitting.predicting import check_unknown, predict
 from betahat.fitting.rows import Rows, joined
 from betahat.inference.covariance import Choice, Covariance, classical
 from betahat.inference.distributions import check_level
 from betahat.inference.intervals import Intervals, check_kind
+from betahat.limits import MOST_COPIED_VALUES
 from betahat.sources.base import Source, quietly
 from betahat.sources.inputs import open_new_rows, with_columns
-from betahat.sources.tables import Table
+from betahat.sources.memory import copy_of
+from betahat.sources.tables import Picked, Table
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -36,7 +39,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Estimates):
-    """A fitted model, from `ols` or `load`. It never changes, and it holds a handle on its data but no copy."""
+    """A fitted model, from `ols` or `load`. It never changes. It holds a copy of small data, and a handle on large."""
 
     choice: Choice = field(default_factory=Choice)
     positional: bool = False  # fitted on arrays, so that new rows need no names
@@ -57,30 +60,35 @@ class Fit(Estimates):
         self._one_response(feature)
         return self.rows(feature)
 
+    def _rows_in_order(self, feature: str, single: bool = False) -> Rows:
+        rows = self._single_rows(feature) if single else self.rows(feature)
+        rows.source.require_order(feature)
+        return rows
+
     def _per_row_table(self, columns: dict[str, Any]) -> Table:
         return self._table(columns, None if self.source is None else self.source.pandas_index)
 
     @property
     def fitted(self) -> Array:
         """The fitted value of each input row; NaN where the row was left out."""
-        return self._per_response(self.rows("fitted").residuals_and_fitted(fitted=True))
+        return self._per_response(self._rows_in_order("fitted").residuals_and_fitted(fitted=True))
 
     @property
     def residuals(self) -> Array:
         """The response less the fitted value, for each input row; NaN where the row was left out."""
-        return self._per_response(self.rows("residuals").residuals_and_fitted(fitted=False))
+        return self._per_response(self._rows_in_order("residuals").residuals_and_fitted(fitted=False))
 
     def augment(self) -> Table:
         """Per input row: `fitted`, `residual`, `leverage`, `std_residual`, `student_residual`, `cooks_d`, `dffits`."""
         from betahat.inference.influence import augment_columns
 
-        return self._per_row_table(augment_columns(self._single_rows("augment()")))
+        return self._per_row_table(augment_columns(self._rows_in_order("augment()", single=True)))
 
     def dfbetas(self) -> Table:
         """Per input row and coefficient: how many standard errors the row moves the coefficient by."""
         from betahat.inference.influence import dfbetas_columns
 
-        return self._per_row_table(dfbetas_columns(self._single_rows("dfbetas()")))
+        return self._per_row_table(dfbetas_columns(self._rows_in_order("dfbetas()", single=True)))
 
     def press(self) -> float:
         """The sum of squared errors in predicting each row from the others; infinite if some row has leverage 1."""
@@ -88,40 +96,55 @@ class Fit(Estimates):
 
         return press(self._single_rows("press()"))
 
-    def _new_rows(self, new: Any) -> Source:
-        structure = self.model.design.structure
-        source = open_new_rows(new, structure.predictors, self.positional)
-        check_dates(structure, structure.predictors, source)
-        return source
+    def new_rows(self, new: Any) -> Source:
+        """Rows to predict, read as the fitted ones were."""
+        names = self.model.design.structure.predictors
+        source = (
+            self.rows("Predicting the fitted rows").source
+            if new is None
+            else open_new_rows(new, names, self.positional)
+        )
+        source.require_order("A prediction for each row")
+        return source if new is None else as_fitted(self.model, source, names, every_row=True)
 
-    def predict(self, new: Any) -> Array:
-        """A prediction per row of `new`, on the scale of the formula's left side; NaN where a value is missing."""
-        return self._per_response(predict(self.model, self._new_rows(new)))
+    def predict(self, new: Any = None, unknown: str = "error") -> Array:
+        """A prediction per row of `new`, on the scale of the formula's left side. Without `new`, the fitted values.
+
+        It is NaN where a value is missing or the fit cannot tell, and with `unknown="missing"` for an unseen level.
+        """
+        check_unknown(unknown)
+        return self.fitted if new is None else self._per_response(predict(self.model, self.new_rows(new), unknown))
 
     def intervals(
-        self, new: Any, level: float, kind: str, spread: str | None, weights: Any = None
+        self, source: Source, level: float, kind: str, spread: str | None, weights: Any = None, unknown: str = "error"
     ) -> tuple[Source, Intervals]:
         """What `predict_interval` maps over the new rows, for callers that stream the result."""
         self._one_response("predict_interval()")
         check_level(level)
         check_kind(kind, spread)
-        source, column = self._new_rows(new), None
+        check_unknown(unknown)
+        column = None
         if kind == "prediction" and weights is not None:
             source, (column,) = with_columns(source, {"weights": weights})
-        elif kind == "prediction" and (column := self.model.design.structure.spec.weights) is not None:
-            try:
-                source.resolve(column)
-            except BetahatError:
+        elif kind == "prediction":
+            column = self.model.design.structure.spec.weights
+            if column is not None and not source.has(column):
                 where = "weights=" if column.startswith("(") else f"a column {column!r}, or weights="
                 raise BetahatError(
                     f"The fit is weighted, so a prediction range needs each new row's weight. Give {where}."
-                ) from None
+                )
         varying = spread == "varying" or (spread is None and self.choice.is_hc)
         follows = self._spread if varying and kind == "prediction" and self.model.has_noise else None
-        return source, Intervals(self.model, self.covariances[0], level, kind == "mean", follows, column)
+        return source, Intervals(self.model, self.covariances[0], level, kind == "mean", follows, column, unknown)
 
     def predict_interval(
-        self, new: Any, level: float = 0.95, kind: str = "prediction", spread: str | None = None, weights: Any = None
+        self,
+        new: Any = None,
+        level: float = 0.95,
+        kind: str = "prediction",
+        spread: str | None = None,
+        weights: Any = None,
+        unknown: str = "error",
     ) -> Table:
         """A row per row of `new`: `prediction`, `low`, `high`, and whether it is `extrapolated`.
 
@@ -129,10 +152,14 @@ class Fit(Estimates):
         follow the residuals' spread, and is the default under an HC covariance; `"constant"` is the classical range.
         A weighted fit takes each new row's weight from the same column, or from `weights`. If the left side is a
         logarithm or square root, `median`, `median_low` and `median_high` are in the response's own units.
+        If some row has no prediction, or with `unknown="missing"`, a last column, `note`, says why.
         """
-        source, intervals = self.intervals(new, level, kind, spread, weights)
+        source, intervals = self.intervals(self.new_rows(new), level, kind, spread, weights, unknown)
         parts = list(source.map(intervals, intervals.request()))
-        columns = {name: joined([part[name] for part in parts]) for name in parts[0]}
+        columns: dict[str, Any] = {name: joined([part[name] for part in parts]) for name in parts[0] if name != "note"}
+        if unknown == "missing" or any(len(part["note"].values) for part in parts):
+            places, notes, *_ = end_to_end([Labels(*part["note"][:2]) for part in parts])
+            columns["note"] = Picked(places, notes)
         return replace(self, as_pandas=self.as_pandas or source.pandas_index is not None)._table(
             columns, source.pandas_index
         )
@@ -191,7 +218,7 @@ class Fit(Estimates):
         from betahat.present.derivation import derive
 
         self._one_response("explain()")
-        return derive(self, None if predict is None else self._new_rows(predict))
+        return derive(self, None if predict is None else self.new_rows(predict))
 
     def plot(self, kind: str = "checks", path: PathLike | None = None) -> Figure:
         """A Matplotlib figure, also saved if `path` is given.
@@ -208,7 +235,7 @@ class Fit(Estimates):
         from betahat.present.report import write_report
 
         self._one_response("report()")
-        return write_report(self, path, None if predict is None else self._new_rows(predict))
+        return write_report(self, path, None if predict is None else self.new_rows(predict))
 
     def update(
         self, more: Any, y: Any = None, *, weights: Any = None, frequency: Any = None, cluster: Any = None
@@ -220,7 +247,9 @@ class Fit(Estimates):
 
         spec = self.model.design.structure.spec
         added = open_more(spec, self.model.design.structure.predictors, more, y, weights, frequency, cluster)
-        both = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, added)
+        names = self.model.design.structure.fit_request.names
+        added = as_fitted(self.model, added, [name for name in names if not name.startswith("(")])
+        both: Source | None = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, added)
         try:
             if self.choice.kind != "classical":
                 raise NeedsOldRows(f"{self.choice.kind} errors depend on every row's new residual")
@@ -230,6 +259,7 @@ class Fit(Estimates):
                 raise
             self.rows().verify()
             model = fit_model(spec, both.reopened())
+        both = None if both is None else kept_source(model, both)
         covariances = estimate_covariances(model, both, self.choice)
         source = None if both is None else both.reopened()
         # The old spread no longer fits the model, but that it varied must not be forgotten.
@@ -254,6 +284,11 @@ class Fit(Estimates):
             copy.__dict__["model_tests"] = self.model_tests
         return copy
 
+    def __copy__(self, memo: Any = None) -> Fit:
+        return self
+
+    __deepcopy__ = __copy__
+
     def __getstate__(self) -> dict[str, Any]:
         return self.detached(with_spread=False).__dict__
 
@@ -262,6 +297,12 @@ class Fit(Estimates):
         from betahat.storage import save
 
         save(self.detached(with_spread=True), path, () if self.source is None else self.source.paths)
+
+
+def kept_source(model: Model, source: Source) -> Source:
+    """A copy of the columns used if they are small, so that nothing done to the data afterwards matters."""
+    request = model.design.structure.fit_request
+    return copy_of(source, request) if model.counts.rows * len(request.names) < MOST_COPIED_VALUES else source
 
 
 def estimate_covariances(model: Model, source: Source | None, choice: Choice) -> list[Covariance]:

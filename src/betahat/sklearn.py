@@ -7,17 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from betahat.columns import Chunk, Request
+from betahat.columns import PLAIN, Chunk, Request
 from betahat.core.block import Array, Block, Layout
 from betahat.core.combining import Combination, combine
+from betahat.core.engine import wants_kernel
 from betahat.core.threads import at_most
 from betahat.errors import BetahatError, missing_extra
 from betahat.fit import Fit
+from betahat.formula.replay import LEAST_WEIGHT
 from betahat.formula.structure import structure_of
 from betahat.inference.inflation import column_coordinates
 from betahat.regression import fit_arguments
 from betahat.sources.inputs import numbered
-from betahat.sources.memory import BULK_CELLS, Matrices
+from betahat.sources.memory import Matrices
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -27,6 +29,7 @@ except ImportError as error:
     raise ImportError(missing_extra("betahat.sklearn", "sklearn")) from error
 
 _DEFAULT_TOL = 1e-6
+_PLAIN_TYPES = ("float64", "float32", "int64", "int32", "Float64", "Float32", "Int64", "Int32")
 _AS_GIVEN = {"accept_sparse": "csr", "ensure_all_finite": False}
 
 
@@ -85,6 +88,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             weights = np.full(len(y), weights, np.float64) if np.isscalar(weights) else np.asarray(weights, np.float64)
             if weights.shape != (len(y),):
                 raise BetahatError(f"sample_weight has shape {weights.shape}, but there are {len(y):,} rows.")
+            if weights.max() > LEAST_WEIGHT**0.5:  # beside that, a weight too small to take counts for nothing
+                weights = np.where((weights > 0) & (weights < LEAST_WEIGHT), 0.0, weights)
         with at_most(self.n_jobs):
             if before is None:
                 result = fit_arguments(
@@ -92,13 +97,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 )
             else:
                 result = _updated(before, X, y, weights)
-        if result.model.counts.incomplete:  # betahat leaves such rows out, where scikit-learn refuses them
-            for name, values in (("X", X), ("y", y), ("sample_weight", weights)):
-                assert_all_finite(
-                    values if hasattr(values, "nnz") else np.asarray(values),
-                    estimator_name="LinearRegression",
-                    input_name=name,
-                )
+        if missing := result.model.counts.missing:  # betahat leaves such rows out, where scikit-learn refuses them
+            name, spec = next(iter(missing)), result.model.design.structure.spec
+            which = "X" if name in spec.dot else "sample_weight" if name == spec.weights else "y"
+            raise BetahatError(f"Input {which} contains NaN. Fill or drop the missing values, or fit with bh.ols.")
         coef, first = _least_norm(result), int(bool(self.fit_intercept))
         self.result_, self.rank_ = result, result.rank - first
         self.coef_ = coef[first:].T.copy() if y.ndim == 2 else coef[first:, 0].copy()
@@ -138,7 +140,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         ) or hasattr(self, "feature_names_in_"):
             X = validate_data(self, X, reset=False, **_AS_GIVEN)
         coef = np.atleast_2d(self.coef_)
-        if not isinstance(X, np.ndarray) or X.size < BULK_CELLS:
+        if not isinstance(X, np.ndarray) or not wants_kernel(X.size):
             predictions = (X @ coef.T + self.intercept_).T
             suspect = not np.isfinite(predictions.sum() + X.sum())
         else:
@@ -167,12 +169,10 @@ def _is_numeric(values: Any, *dimensions: int) -> bool:
     if len(shape := getattr(values, "shape", ())) not in dimensions or 0 in shape:
         return False
     if len(shape) == 1:
-        return str(getattr(values, "dtype", "")).lower() in ("float64", "float32", "int64", "int32")
+        return str(getattr(values, "dtype", "")) in _PLAIN_TYPES
     names = list(getattr(values, "columns", [None]))
     is_named = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    return is_named and all(
-        str(dtype).lower() in ("float64", "float32", "int64", "int32") for dtype in getattr(values, "dtypes", [None])
-    )
+    return is_named and all(str(dtype) in _PLAIN_TYPES for dtype in getattr(values, "dtypes", [None]))
 
 
 def _updated(before: Fit, X: Any, y: Array, weights: Array | None) -> Fit:
@@ -180,7 +180,7 @@ def _updated(before: Fit, X: Any, y: Array, weights: Array | None) -> Fit:
     design = before.model.design
     spec = design.structure.spec
     if weights is not None and spec.weights is None:
-        spec = spec._replace(weights="(weights)", kinds=(*spec.kinds, ("(weights)", "number")))
+        spec = spec._replace(weights="(weights)", types=(*spec.types, ("(weights)", PLAIN["number"])))
         before = replace(
             before, model=replace(before.model, design=replace(design, structure=structure_of(spec))), source=None
         )

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from betahat import __version__
+from betahat.columns import PLAIN, ColumnType, Notation
+from betahat.core.block import KEY_PERIOD
 from betahat.core.double import Double
 from betahat.core.moments import Moments
 from betahat.core.solving import Solution
@@ -24,14 +26,19 @@ from betahat.formula.polynomials import Recurrence
 from betahat.formula.structure import Spec, structure_of
 from betahat.inference.covariance import KINDS, Choice, Covariance
 from betahat.inference.wald import FTest
-from betahat.output import PathLike, write_text
+from betahat.output import MODEL_ENDINGS, PathLike, check_ending, check_target, write_text
+from betahat.present.account import conventions
+from betahat.sources.opening import open_table
+from betahat.times import UTC, Zone
 
-FORMAT, VERSION = "betahat model", 1
+FORMAT, VERSION = "betahat model", 2
 _DTYPES = {"f": "float64", "i": "int64", "b": "bool"}
 
 
 def save(fit: Fit, path: PathLike, inputs: Any = ()) -> None:
     """Write a fit that `Fit.detached` has made."""
+    check_target(path, inputs)
+    check_ending(path, "A model", MODEL_ENDINGS)
     body = _encoded(_body(fit))
     head = {"format": FORMAT, "version": VERSION, "written_by": f"betahat {__version__}", "sha256": _checksum(body)}
     lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in (head | body).items())
@@ -55,11 +62,11 @@ def load(path: PathLike) -> Fit:
             f"{path} is a newer model file (version {version}) than this betahat reads ({VERSION}). Upgrade betahat."
         )
     damaged = f"{path} is damaged or has been edited: {{}}. Restore it, or fit and save the model again."
-    if version != VERSION or checksum != _checksum(document):
+    if version not in (1, VERSION) or checksum != _checksum(document):
         raise BetahatError(damaged.replace("{}", "its checksum does not match"))
     try:
         with np.errstate(all="ignore"):
-            return _checked(_fit(_decoded(document)))
+            return _checked(_fit(_decoded(document) if version == VERSION else _from_version_1(_decoded(document))))
     except (
         ArithmeticError,
         AssertionError,
@@ -112,6 +119,36 @@ def _fields(value: Any, *without: str) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in without}
 
 
+def _type_fields(column_type: ColumnType) -> dict[str, Any]:
+    zone = None if column_type.zone is None else column_type.zone._asdict()
+    return column_type._asdict() | {"zone": zone, "notation": column_type.notation._asdict()}
+
+
+def _type(stored: dict[str, Any]) -> ColumnType:
+    zone = None if stored["zone"] is None else Zone(**stored["zone"])
+    return ColumnType(**stored)._replace(zone=zone, notation=Notation(**stored["notation"]))
+
+
+def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew only each column's kind, took every time for UTC, and repeated the keys of its probe."""
+    spec = dict(body["spec"])
+    kinds, _ = spec.pop("kinds"), spec.pop("required")
+    spec["types"] = tuple(
+        (name, _type_fields(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds
+    )
+    tests = structure_of(Spec(**spec)._replace(types=tuple((name, PLAIN[kind]) for name, kind in kinds))).level_tests
+    if misread := [
+        test.name for test in tests if dict(kinds)[test.name] == "boolean" and test.level not in ("True", "False")
+    ]:
+        spec["remarks"] = (
+            f"The release that fitted this model never found {misread[0]} equal to any text. Fit it again.",
+        )
+    moments = body["moments"]
+    if body["counts"]["rows"] > KEY_PERIOD:
+        moments = moments | {"probe": moments["probe"] * np.nan}
+    return body | {"spec": spec, "moments": moments}
+
+
 def _body(fit: Fit) -> dict[str, Any]:
     model, design = fit.model, fit.model.design
     # Only the predictors' ranges are needed, and a response's would be two of the rows' values.
@@ -119,7 +156,8 @@ def _body(fit: Fit) -> dict[str, Any]:
     ranges = {name: np.where(is_predictor, getattr(model.moments, name), 0.0) for name in ("low", "high")}
     counts = model.counts._replace(missing=list(model.counts.missing.items()))  # type: ignore[arg-type]
     return {
-        "spec": design.structure.spec._asdict(),
+        "spec": design.structure.spec._asdict()
+        | {"types": [(name, _type_fields(own)) for name, own in design.structure.spec.types]},
         "coefficients": {"names": fit.names, "estimates": fit.coef, "standard_errors": fit.se},
         "design": {
             "levels": {
@@ -153,7 +191,9 @@ def _fit(body: dict[str, Any]) -> Fit:
 
     stored = body["design"]
     design = Design(
-        structure_of(Spec(**body["spec"])),
+        structure_of(
+            Spec(**body["spec"] | {"types": tuple((name, _type(own)) for name, own in body["spec"]["types"])})
+        ),
         {text: Levels(**entry | {"unused": frozenset(entry["unused"])}) for text, entry in stored["levels"].items()},
         {text: Recurrence(**entry) for text, entry in stored["learned"].items()},
         stored["scale"],
@@ -229,9 +269,9 @@ def _rehearse(fit: Fit) -> None:
         name: np.full(3, "NaT", "M8[D]") if structure.kinds[name] == "date" else np.full(3, np.nan)
         for name in structure.fit_request.names
     }
-    fit.predict(nothing), fit.tidy_columns(), fit.notes, fit.adj_r2, fit.loglik
+    fit.predict(nothing), fit.tidy_columns(), fit.notes, conventions(fit.model.design), fit.adj_r2, fit.loglik
     if fit.model.design.layout.responses == 1:
         source, intervals = fit.intervals(
-            nothing, 0.95, "prediction", "constant" if fit.saved_spread is None else "varying"
+            open_table(nothing), 0.95, "prediction", "constant" if fit.saved_spread is None else "varying"
         )
         list(source.map(intervals, intervals.request()))

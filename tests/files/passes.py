@@ -21,6 +21,7 @@ def columns(source, *names, as_labels=(), chunk_rows=None):
 
 def _values(column):
     if isinstance(column, Labels):
+        column = column.with_iso_dates(None)
         labels = [*column.labels.tolist(), None]
         return [labels[code] for code in column.codes]
     return [value if value == value else None for value in column.tolist()]

@@ -7,7 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from betahat.errors import BetahatError
-from betahat.sources.files import delimited, read, records
+from betahat.sources.files import delimited, records
+from betahat.sources.files.reading import read
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=250)
 STARTS = [b"", b"a,b\n", b"a;b\n1;2\n", b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xff\xfe", b"ARROW1\0", b"sep=;\n"]
@@ -70,8 +71,10 @@ def test_streaming_agrees_with_reading_whole(usual, rows, names, labels):
     content = ("x,g,z\n" + filler + "".join(",".join(row) + "\n" for row in rows) + filler).encode()
 
     def outcome():
-        with suppress(BetahatError):
+        try:
             return columns(read(io.BytesIO(content), sep=","), *names, as_labels=names if labels else ())
+        except BetahatError as error:
+            return str(error)
 
     whole = outcome()
     with pytest.MonkeyPatch.context() as patch:

@@ -10,7 +10,7 @@ import pytest
 from files.passes import columns
 
 from betahat.errors import BetahatError, DataChangedError
-from betahat.sources.files import read
+from betahat.sources.files.reading import read
 
 CLEAN = "town,area,price\nSète,65.5,180\nKöln,85,220\nMálaga,110.25,280\nSète,140,340\n"
 TABLE = {"town": ["Sète", "Köln", "Málaga", "Sète"], "area": [65.5, 85, 110.25, 140], "price": [180, 220, 280, 340]}
@@ -23,7 +23,6 @@ FORMS = {
     "decimal commas": EUROPEAN,
     "byte order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "utf-32": CLEAN.encode("utf-32"),
     "windows code page": CLEAN.encode("cp1252"),
     "combining accents": CLEAN.replace("è", "e\u0300", 1),
@@ -59,8 +58,27 @@ def test_every_form_gives_the_clean_table(write, form):
     assert columns(read(write(FORMS[form]))) == TABLE
 
 
-def test_cyrillic_code_page(write):
-    assert columns(read(write("город,n\nМосква,1\nКазань,2\n".encode("cp1251"))))["город"] == ["Москва", "Казань"]
+@pytest.mark.parametrize(
+    "text", ["v,w\n$1,1\n€3,1\n", "v,w\n412.000 €,1\n", "v,w\nm²,°C\n", "v,w\n😀,≥5\n", "v,w\nМосква,東京\n"]
+)
+def test_utf8_is_never_taken_for_a_code_page(write, text):
+    assert repr(read(write(text))).split(":")[0].endswith("in utf-8")
+
+
+def test_another_code_page_is_the_computers_own_or_is_named(write, monkeypatch):
+    path = write("город,n\nМосква,1\nКазань,2\n".encode("cp1251"))
+    with pytest.raises(BetahatError, match=r"read as cp1252.*--encoding"):
+        columns(read(path), "город")
+    assert columns(read(path, encoding="cp1251"))["город"] == ["Москва", "Казань"]
+    monkeypatch.setattr("locale.getencoding", lambda: "cp1251")
+    assert columns(read(path))["город"] == ["Москва", "Казань"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_without_its_mark_names_its_encoding(write, encoding):
+    with pytest.raises(BetahatError, match=f"--encoding {encoding}"):
+        read(write(CLEAN.encode(encoding)))
+    assert columns(read(write(CLEAN.encode(encoding)), encoding=encoding)) == TABLE
 
 
 def test_options_settle_what_the_file_cannot(write):
@@ -191,7 +209,7 @@ def test_streams_are_spooled_and_cleaned_up(monkeypatch):
 @pytest.mark.skipif(not os.path.exists("/dev/stdin"), reason="needs /dev/stdin")
 def test_a_small_piped_file_loads_no_heavy_library():
     script = (
-        "import sys; from betahat.sources.files import read; from betahat.columns import Request;"
+        "import sys; from betahat.sources.files.reading import read; from betahat.columns import Request;"
         "print(*read('/dev/stdin').map(lambda chunk: (chunk.rows, chunk.bulk), Request(('price',))),"
         "{'polars', 'numba', 'rich', 'concurrent.futures'} & set(sys.modules))"
     )

@@ -12,7 +12,10 @@ from files.passes import columns, day
 
 from betahat.columns import Request
 from betahat.errors import BetahatError
-from betahat.sources.files import LazySource, columnar, progress, read
+from betahat.sources import progress
+from betahat.sources.files import columnar
+from betahat.sources.files.reading import read
+from betahat.sources.opening import open_table
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 ROWS, LATE = 4000, 3000
@@ -57,7 +60,8 @@ def joined_pieces(source, parts, *names, **request):
         ("2024-03-01", "2024-01-31 12:00", ",", (day(2024, 3, 1), day(2024, 1, 31) + 0.5)),
         ("2024-03-01T06:00:00Z", "NA", ",", (day(2024, 3, 1) + 0.25, None)),
         ("true", "FALSE", ",", (True, False)),
-        ("a", "NA", ",", ("a", "NA")),
+        ("a", "NA", ",", ("a", None)),
+        ("a", "None", ",", ("a", "None")),
         ("a", '5" pipe', ",", ("a", '5" pipe')),
         ("a", ' "b" ', ",", ("a", "b")),
         ('"a,b"', '"two\nlines, ""quoted"""', ",", ("a,b", 'two\nlines, "quoted"')),
@@ -164,14 +168,14 @@ FRAME = pl.DataFrame({"^x.*$": np.arange(ROWS) / 7, "g": ["a", "b", None, "c"] *
 
 @pytest.mark.parametrize("writer", ["write_parquet", "write_ipc", "write_ipc_stream"])
 def test_columnar_files(tmp_path, write, monkeypatch, writer):
-    monkeypatch.setattr(columnar, "MAPPED_BYTES", 20_000)
-    monkeypatch.setattr(columnar, "LEAST_PIECE", 100)
-    getattr(FRAME.with_columns(nested=pl.concat_list("k")), writer)(tmp_path / "data")
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 1)
+    groups = {"row_group_size": 500} if writer == "write_parquet" else {}
+    getattr(FRAME.with_columns(nested=pl.concat_list("k")), writer)(tmp_path / "data", **groups)
     source = read(tmp_path / "data")
     assert columns(source, *FRAME.columns, chunk_rows=999) == FRAME.to_dict(as_series=False)
-    assert joined_pieces(source, 3, *FRAME.columns) == (3, FRAME.to_dict(as_series=False))
+    assert joined_pieces(source, 3, *FRAME.columns) == (3 if groups else 1, FRAME.to_dict(as_series=False))
     assert source.kind("nested") == "text"
-    with pytest.raises(BetahatError, match="'nested' holds List"):
+    with pytest.raises(BetahatError, match=r"'nested' holds .*list"):
         columns(source)
     with pytest.raises(BetahatError, match="cut off"):
         columns(read(write((tmp_path / "data").read_bytes()[:5000], "cut")), "k")
@@ -187,15 +191,15 @@ def test_partitioned_folders_whose_types_drift(tmp_path):
 
 
 def test_lazy_frames():
-    assert columns(LazySource(FRAME.lazy().filter(pl.col("k") < 2)), "K") == {"K": [0, 1]}
-    assert columns(LazySource(FRAME.lazy().filter(pl.col("k") < 0)), "k", "g") == {"k": [], "g": []}
+    assert columns(open_table(FRAME.lazy().filter(pl.col("k") < 2)), "K") == {"K": [0, 1]}
+    assert columns(open_table(FRAME.lazy().filter(pl.col("k") < 0)), "k", "g") == {"k": [], "g": []}
     with pytest.raises(BetahatError, match="Cannot read the lazy frame"):
-        columns(LazySource(FRAME.lazy().select(pl.col("g").cast(pl.Int8))))
+        columns(open_table(FRAME.lazy().select(pl.col("g").cast(pl.Int8))))
 
 
 @pytest.mark.parametrize(("rows", "bulk"), [(1000, False), (600_000, True)])
 def test_bulk_marks_every_chunk_of_a_large_input(rows, bulk):
-    source = LazySource(pl.LazyFrame({"x": np.zeros(rows)}))
+    source = open_table(pl.LazyFrame({"x": np.zeros(rows)}))
     chunks = list(source.map(lambda chunk: chunk, Request(("x",), chunk_rows=100_000)))
     assert {chunk.bulk for chunk in chunks} == {bulk}
     assert max(chunk.rows for chunk in chunks) <= 100_000

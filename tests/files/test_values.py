@@ -1,8 +1,11 @@
 import pytest
 from files.passes import columns, day
 
+from betahat.columns import ColumnType
 from betahat.errors import BetahatError
-from betahat.sources.files import read, typed_values
+from betahat.sources.files.options import Options
+from betahat.sources.files.reading import read
+from betahat.sources.files.typed import typed_values
 from betahat.sources.levels import vet_levels
 
 
@@ -113,14 +116,15 @@ def test_a_date_format_settles_the_order(column):
 
 
 def test_booleans(column):
-    assert column(["TRUE", "false", "NA"]) == column(["Yes", "no", ""]) == [True, False, None]
+    assert column(["TRUE", "false", "NA"]) == [True, False, None]
+    assert column(["Yes", "no", ""]) == ["Yes", "no", None]
     assert column(["yes", "no", "YES"], as_labels="v") == ["yes", "no", "yes"]
     assert column(["yes", "no", "maybe"]) == ["yes", "no", "maybe"]
 
 
 @pytest.mark.parametrize(
     "written",
-    [["None", "NA", "gas"], ["01234", "90210"], ["2011-12", "2012-13"], ["18-24", "25-34", "65+"], ["1", "a", "b"]],
+    [["None", "Na", "gas"], ["01234", "90210"], ["2011-12", "2012-13"], ["18-24", "25-34", "65+"], ["1", "a", "b"]],
 )
 def test_categories_stay_as_written(column, written):
     assert column([*written, ""]) == [*written, None]
@@ -130,10 +134,13 @@ def test_categories_stay_as_written(column, written):
     ("written", "labels"),
     [
         (["10", "9", "NA"], [10, 9, None]),
-        (["1.5", "1.50", "2"], [1.5, 1.5, 2.0]),
+        (["1.5", "1.25", "2"], [1.5, 1.25, 2.0]),
+        (["1.1", "1.10", "2"], ["1.1", "1.10", "2"]),
+        (["1", "1.0", "2"], [1, 1, 2]),
+        (["none", "10", "20", "NA"], ["none", "10", "20", None]),
         (["007", "7"], ["007", "7"]),
         (["1", "2", "3+"], ["1", "2", "3+"]),
-        (["12345678901234567", "12345678901234568"], ["12345678901234567", "12345678901234568"]),
+        (["12345678901234567", "12345678901234568"], [12345678901234567, 12345678901234568]),
         (["None"], ["None"]),
         (["31/01/2024", "1/3/2024"], ["2024-01-31", "2024-03-01"]),
     ],
@@ -144,9 +151,13 @@ def test_labels(column, written, labels):
     assert list(map(type, found)) == list(map(type, labels))
 
 
+def typed(pairs, kinds):
+    return typed_values(pairs, {name: ColumnType(kind) for name, kind in kinds.items()}, Options(), frozenset())
+
+
 def test_typed_values_follow_the_models_kinds():
-    pairs = {"SQ_FT": ["1,000", "2.5"], "sold": ["1 Mar 2024"], "grade": ["6"], "flat": ["yes", "False"]}
-    source = typed_values(pairs, {"sq_ft": "number", "sold": "date", "grade": "text", "flat": "boolean"})
+    pairs = {"sq_ft": ["1,000", "2.5"], "sold": ["1 Mar 2024"], "grade": ["6"], "flat": ["yes", "False"]}
+    source = typed(pairs, {"sq_ft": "number", "sold": "date", "grade": "text", "flat": "boolean"})
     assert source.kind("sold") == "date"
     assert list(columns(source).values()) == [[1000, 2.5], [day(2024, 3, 1)] * 2, ["6", "6"], [True, False]]
 
@@ -157,7 +168,7 @@ def test_typed_values_follow_the_models_kinds():
 )
 def test_bad_typed_values(pairs, message):
     with pytest.raises(BetahatError, match=message):
-        typed_values(pairs, {"x": "number", "d": "date"})
+        typed(pairs, {"x": "number", "d": "date"})
 
 
 @pytest.mark.parametrize(

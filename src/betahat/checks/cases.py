@@ -14,10 +14,10 @@ from betahat.core.double import rounded
 from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import NewRows
-from betahat.formula.evaluation import Evaluator, unwrapped
+from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import LEARNED
 from betahat.formula.structure import variable_label
-from betahat.formula.syntax import Node, name_node
+from betahat.formula.syntax import Node, name_node, unwrapped
 
 
 class Predictor(NamedTuple):
@@ -50,7 +50,7 @@ class Factor(NamedTuple):
 
 def values_of(model: Model, chunk: Chunk, nodes: Iterable[Node]) -> list[Array]:
     """Expressions in the model's columns, evaluated on some rows."""
-    evaluator = Evaluator(chunk, model.design.structure.kinds, model.design.learned, False)
+    evaluator = Evaluator(chunk, model.design.structure.types, model.design.learned, False)
     return [rounded(evaluator.value(node)) for node in nodes]
 
 

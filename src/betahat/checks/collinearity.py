@@ -38,22 +38,27 @@ def check_collinearity(trials: Trials) -> Verdict:
     if (exact := _exact(trials)) is not None:
         return exact
     mains = _main_effects(model)
-    inflation = _inflation(model, mains)
-    while inflation.max(initial=0.0) >= _MOST_INFLATION and (derived := _derived(trials.cases, mains, inflation)):
+    inflation = _excess(model, mains)
+    while inflation.any() and (derived := _derived(trials.cases, mains, inflation)):
         mains = [main for main in mains if main is not derived]
-        inflation = _inflation(model, mains)
-    worst = float(inflation.max(initial=1.0))
-    if worst < _MOST_INFLATION:
+        inflation = _excess(model, mains)
+    if not inflation.any():
+        worst = float(_inflation(mains).max(initial=1.0))
         if model.df_resid < _FEWEST_DF:
             return Verdict("unknown", "There are too few rows to tell how well the data pins down each effect.")
         widening = number(math.sqrt(worst), 2)
         message = f"The predictors can be told apart: overlap widens no interval more than {widening} times."
+        if worst >= _MOST_INFLATION:
+            message = (
+                f"Overlap widens an interval up to {widening} times (variance inflation {number(worst, 3)}), but "
+                "that comes mostly of having so many predictors for so few rows."
+            )
         if len(mains) + (model.design.lead is not None) < 2:
             message = "There are no two separate predictors that could be confused."
         elif worst < 1.1:
             message = "The predictors hardly overlap, so their effects can be told apart."
         return Verdict("ok", message, figures={"vif": worst})
-    place = int(inflation.argmax())
+    place, worst = int(inflation.argmax()), float(inflation.max())
     names = [term_label(mains[other].term) for other in (place, *_partners(mains, place))]
     names += [term_label((model.design.lead,))] if model.design.lead is not None and len(names) == 1 else []
     message = (
@@ -123,8 +128,8 @@ def _inverse_root(mains: list[_Main]) -> tuple[Array, Array]:
     return np.linalg.inv(triangle), np.arange(len(mains)).repeat([main.columns.shape[1] for main in mains])
 
 
-def _inflation(model: Model, mains: list[_Main]) -> Array:
-    """Per column, and less the part that so many predictors would have by chance."""
+def _inflation(mains: list[_Main]) -> Array:
+    """Of each predictor, per column."""
     if not mains:
         return np.empty(0)
     root, owners = _inverse_root(mains)
@@ -135,11 +140,17 @@ def _inflation(model: Model, mains: list[_Main]) -> Array:
             found[place] = np.exp(
                 sum(np.linalg.slogdet(m)[1] for m in (own @ own.T, main.columns.T @ main.columns)) / count
             )
-    others = len(root) - 1 + max(len(model.basis.lead_weight) - 1, 0)
+    return found
+
+
+def _excess(model: Model, mains: list[_Main]) -> Array:
+    """The inflation where it is far above what so many predictors would have by chance, and otherwise 0."""
+    found = _inflation(mains)
+    others = sum(main.columns.shape[1] for main in mains) - 1 + max(len(model.basis.lead_weight) - 1, 0)
     by_chance = (model.n - 1) / max(model.n - 1 - others, 1)
     if model.df_resid < _FEWEST_DF:
         by_chance *= 100.0 ** (1 / max(model.df_resid, 0.5))
-    return np.where(found >= _MOST_INFLATION * by_chance, found, np.minimum(found, _MOST_INFLATION * (1 - 1e-9)))
+    return np.where(found >= _MOST_INFLATION * by_chance, found, 0.0)
 
 
 def _partners(mains: list[_Main], place: int, least: float = 0.2) -> list[int]:
@@ -159,7 +170,7 @@ def _derived(cases: Cases, mains: list[_Main], inflation: Array) -> _Main | None
     def line(main: _Main) -> Array:
         return (known[main.term] - known[main.term].mean()) / np.ptp(known[main.term])
 
-    for place in np.argsort(-inflation)[: min(_MOST_PARTNERS, int((inflation >= _MOST_INFLATION).sum()))]:
+    for place in np.argsort(-inflation)[: min(_MOST_PARTNERS, np.count_nonzero(inflation))]:
         group = [mains[other] for other in sorted((place, *_partners(mains, place, 0.0))) if mains[other].term in known]
         for main in reversed(group):
             lines = [line(other) for other in group if other is not main]
@@ -184,7 +195,7 @@ def _remedy(trials: Trials, mains: list[_Main]) -> Remedy | None:
     owners = np.array([coefficient.term for coefficient in model.design.coefficients])
     t = np.nan_to_num(np.abs(model.solution.coef[:, 0] / model.solution.unit_se))[model.design.order]
     dropped: list[Term] = []
-    while len(inflated := np.flatnonzero(_inflation(model, mains) >= _MOST_INFLATION)):
+    while len(inflated := np.flatnonzero(_excess(model, mains))):
         if len(dropped) == _MOST_DROPPED:
             return None
         weakest = min(inflated[::-1], key=lambda place: t[owners == terms.index(mains[place].term)].max())

@@ -26,6 +26,8 @@ def check_independence(trials: Trials, clean: Refit) -> Verdict:
         return Verdict(
             "unknown", "Rows that stand for several observations have no order in which to look for dependence."
         )
+    if not trials.rows.source.ordered:
+        return Verdict("unknown", "The rows come in no fixed order. To look for dependence, sort the query by time.")
     correlation, p = _serial_correlation(clean, cases.follows)
     figures = {"correlation": correlation, "p": p}
     level = alarm_level(_LEVEL, clean.df)

@@ -52,12 +52,15 @@ def check_influence(trials: Trials, diagnosis: Diagnosis) -> Verdict:
         findings.append("These are only the worst: there may be more.")
     them = "it" if len(rows) == 1 else "them"
     findings.append(_harm(moves, shrinkage, them))
+    figures = {"largest_move": moves[0].standard_errors, "sigma_ratio": shrinkage}
+    if not trials.rows.source.ordered:
+        findings.append("The rows come in no fixed order, so to find them by number, sort or collect the query.")
+        return Verdict("problem", " ".join(findings), figures=figures)
     advice = (
         f"Look at {_named(rows).lower()} for slips such as a wrong unit or a misplaced digit. "
         f"Correct {them} if you can, and leave {them} out only if you have a reason."
     )
     remedy = Remedy(advice, trials.formula(), _leaving_out(trials, rows), rows=rows, moves=moves)
-    figures = {"largest_move": moves[0].standard_errors, "sigma_ratio": shrinkage}
     return Verdict("problem", " ".join(findings), remedy, rows=rows, figures=figures)
 
 

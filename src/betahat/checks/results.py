@@ -14,6 +14,7 @@ from betahat.checks.influence import check_influence
 from betahat.checks.linearity import check_linearity
 from betahat.checks.normality import check_normality
 from betahat.checks.sample import Sample, draw_sample
+from betahat.checks.sentinels import check_sentinels
 from betahat.checks.spread import Spread, spread_of
 from betahat.checks.statistics import Statistic, standard_statistics
 from betahat.checks.trials import Trials
@@ -132,6 +133,11 @@ def _run(rows: Rows, covariance: Covariance, options: Mapping[str, Any]) -> Chec
         silent = Verdict("unknown", f"{reason}, so there are no errors to check.")
         return Checks(dict.fromkeys(NAMES, silent) | verdicts, rows, sample, False)
     diagnosis = diagnose(trials.cases)
+    if (coded := check_sentinels(trials)) is not None:
+        silent = Verdict("unknown", "This cannot be judged while codes for missing values are among the numbers.")
+        return Checks(
+            dict.fromkeys(NAMES, silent) | {"influence": coded}, rows, sample, bool(diagnosis.scatter.profiles)
+        )
     verdicts["influence"] = check_influence(trials, diagnosis)
     verdicts["linearity"], new = check_linearity(trials, diagnosis)
     if not diagnosis.clean.has_noise:

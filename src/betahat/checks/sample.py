@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import Column, Labels, labels_of_codes, take
+from betahat.columns import Column, Labels, end_to_end, take
 from betahat.core.block import Array
 from betahat.fitting.rows import Projection, Rows
 from betahat.inference.meat import FULL_LEVERAGE
@@ -181,8 +181,7 @@ def _some(column: Column, rows: Array) -> Column:
     found = take(column, rows)
     if not isinstance(found, Labels) or len(found.labels) <= SAMPLE_ROWS:
         return found
-    present, codes = np.unique(found.codes, return_inverse=True)
-    return Labels(codes.astype(np.int32), found.labels[present], found.declared)
+    return found.only(np.bincount(found.codes, minlength=len(found.labels)) > 0)
 
 
 def _joined(pieces: Sequence[_Piece]) -> _Piece:
@@ -191,19 +190,5 @@ def _joined(pieces: Sequence[_Piece]) -> _Piece:
         return pieces[0]
     return _Piece(
         {name: np.concatenate([piece.values[name] for piece in pieces], axis=-1) for name in pieces[0].values},
-        {name: _end_to_end([piece.columns[name] for piece in pieces]) for name in pieces[0].columns},
+        {name: end_to_end([piece.columns[name] for piece in pieces]) for name in pieces[0].columns},
     )
-
-
-def _end_to_end(parts: list[Any]) -> Column:
-    """Each chunk of a file has labels of its own."""
-    if not isinstance(parts[0], Labels):
-        return np.concatenate(parts)
-    if all(part.labels is parts[0].labels for part in parts):
-        return parts[0]._replace(codes=np.concatenate([part.codes for part in parts]))
-    places: dict[Any, int] = {}
-    codes = [
-        np.array([places.setdefault(label, len(places)) for label in part.labels.tolist()])[part.codes]
-        for part in parts
-    ]
-    return labels_of_codes(np.concatenate(codes), list(places), parts[0].declared)

@@ -105,7 +105,7 @@ def standard_statistics(rows: Rows, cases: Cases) -> dict[str, Statistic]:
     width = math.sqrt(model.solution.total[0] / sums[0])
     state = rows.fold(partial(_sums, float(centre), width, float(model.scaled_sigma[0])))
     found["breusch_pagan"], found["reset"] = _breusch_pagan(model, state), _reset(model, state)
-    if model.n == model.counts.used:
+    if model.n == model.counts.used and rows.source.ordered:
         found["durbin_watson"], found["breusch_godfrey"] = _serial(model, state)
     found["shapiro_wilk"] = Statistic(*shapiro_wilk((cases.residual * cases.root_weight)[cases.fair]))
     found["jarque_bera"] = _jarque_bera(model.n, *(state["moments"].values / model.n))

@@ -10,18 +10,17 @@ import numpy as np
 from betahat.checks.cases import Cases
 from betahat.checks.refit import Refit
 from betahat.checks.verdict import IntervalChange, Remedy
-from betahat.columns import Labels
+from betahat.columns import Column, Labels, take
 from betahat.core.block import Array
 from betahat.errors import BetahatError, DataChangedError
 from betahat.fitting.estimating import fit_model
-from betahat.fitting.learning import specify
 from betahat.fitting.model import Model
 from betahat.fitting.rows import Rows
-from betahat.formula.syntax import parse_formula
 from betahat.formula.terms import Term
 from betahat.inference.covariance import Choice, Covariance
 from betahat.inference.quality import tidy_columns
 from betahat.sources.memory import Frame
+from betahat.sources.values import Values
 
 _LEAST_RANGE_FOR_LOG = 1.3  # over a narrower range, a logarithm is nearly a straight line
 
@@ -36,28 +35,19 @@ class Trials:
 
     def formula(self, transform: str | None = None, add: Sequence[str] = (), drop: Sequence[Term] = ()) -> str:
         """The fit's formula, with a function of its left side, and with more or fewer terms."""
-        structure = self.structure
-        left, right = structure.responses[0].text, parse_formula(structure.spec.formula)[1].text
-        if drop and structure.spec.dot:
-            right = " - ".join((right, *map(_term_text, drop)))
-        elif drop:
-            kept = [_term_text(term) for term in structure.terms if term not in drop]
-            right = " + ".join(["0"] * (not structure.intercept) + kept + [node.text for node in structure.offsets])
-        right = " + ".join(part for part in (right, *add) if part)
-        return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}"
+        return self.structure.formula_with(transform, add, drop)
 
     def fit(self, formula: str, inside: Array) -> Model | None:
         """A formula fitted on some entries of the sample, or None if it cannot be."""
         cases, spec = self.cases, self.structure.spec
         columns = {
-            name: column.take(inside)._replace(declared=True) if isinstance(column, Labels) else column[inside]
+            name: Values(self.structure.types[name], _in_own_order(take(column, inside)))
             for name, column in cases.chunk.columns.items()
             if name != spec.frequency or name in self.structure.predictors
         }
-        source = Frame(columns, list(columns))
+        source = Frame(columns, list(columns), may_change=False)
         try:
-            # The kinds are the data's, since the sample holds dates as numbers and some numbers as labels.
-            tried = specify(formula, self.rows.source, spec.weights, spec.frequency, spec.clusters)
+            tried = spec._replace(formula=formula)
             try:
                 return fit_model(tried._replace(frequency=None), source)
             except BetahatError:  # the sample may lack all but one level of a factor
@@ -108,8 +98,8 @@ class Trials:
         return self.model.in_user_units(covariance.unit_se[:, None] * self.model.scaled_sigma)[:, 0]
 
 
-def _term_text(term: Term) -> str:
-    return ":".join(variable.text for variable in term)
+def _in_own_order(column: Column) -> Column:
+    return column._replace(declared=True) if isinstance(column, Labels) else column
 
 
 def width_ratio(change: IntervalChange) -> float:

@@ -68,7 +68,7 @@ class Remedy:
         return {
             "advice": self.advice,
             "formula": self.formula,
-            "options": {name: value if is_plain(value) else None for name, value in self.options.items()},
+            "options": {name: value if is_plain(name, value) else None for name, value in self.options.items()},
             "intervals": [change._asdict() for change in self.intervals],
             "row_numbers": [position + 1 for position in self.rows],
             "moves": [move._asdict() for move in self.moves],
@@ -76,8 +76,10 @@ class Remedy:
         }
 
 
-def is_plain(option: Any) -> bool:
-    """Whether an option's value can be typed: a word, a number, or the names of two clusters."""
+def is_plain(name: str, option: Any) -> bool:
+    """Whether an option's value can be typed: a word, a number, the names of two clusters, or marks of missing."""
+    if name == "missing":
+        return True
     if isinstance(option, list | tuple):
         return len(option) <= 2 and all(isinstance(name, str) for name in option)
     return isinstance(option, str | int | np.integer)

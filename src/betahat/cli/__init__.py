@@ -1,17 +1,33 @@
 """The command line. Results go to standard output, errors to standard error, and bad input exits with 2."""
 
+import os
+import signal
 import sys
-from typing import Annotated
+import threading
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from betahat import __version__
 from betahat.cli import experiment, fitting, prediction
 from betahat.errors import BetahatError
 
+
+class _Command(TyperCommand):
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        """Of an option given twice, the parser would silently keep the last."""
+        given = [argument.partition("=")[0] for argument in arguments]
+        for option in self.params:
+            takes_one = not (getattr(option, "is_flag", True) or option.multiple)
+            if takes_one and sum(word in option.opts for word in given) > 1:
+                raise BetahatError(f"{option.opts[0]} was given twice, but takes one value. Run the command for each.")
+        return super().parse_args(context, arguments)
+
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (fitting.fit, prediction.predict, fitting.check, fitting.explain, experiment.effect, fitting.compare):
-    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -40,10 +56,30 @@ def _betahat(
 def main() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, so that no sign is lost
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _end)
     try:
-        app(prog_name="betahat")
+        try:
+            app(prog_name="betahat", windows_expand_args=False)  # a formula may hold a *
+        finally:
+            sys.stdout.flush()
     except BetahatError as error:
-        from betahat.present.document import visible
+        _fail(str(error))
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to write the rest as it ends
+        if isinstance(error, BrokenPipeError):
+            sys.exit(1)
+        _fail(f"Cannot write the output: {error.strerror or error}.")
 
-        print("Error:", "\n".join(map(visible, str(error).split("\n"))), file=sys.stderr)
-        sys.exit(2)
+
+def _end(number: int, frame: Any) -> None:
+    """By an exception, so that scratch files are removed on the way out."""
+    print("Error: Stopped before the work was done.", file=sys.stderr)
+    sys.exit(128 + number)
+
+
+def _fail(message: str) -> None:
+    from betahat.present.document import visible
+
+    print("Error:", "\n".join(map(visible, message.split("\n"))), file=sys.stderr)
+    sys.exit(2)

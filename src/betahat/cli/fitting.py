@@ -8,9 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import betahat as bh
-from betahat.cli.options import Data, Fitting, Formula, Json, Level, Predict, Reading, text, typed_rows, with_groups
-from betahat.cli.writing import print_json, show, write_tables
+from betahat.cli.options import (
+    DataAndFormula,
+    Fitting,
+    Json,
+    Level,
+    Predict,
+    Reading,
+    data_and_formula,
+    split_at_formula,
+    text,
+    typed_rows,
+    with_groups,
+)
+from betahat.cli.writing import account_entries, print_json, show, tell, write_tables
 from betahat.errors import BetahatError
+from betahat.output import MODEL_ENDINGS, REPORT_ENDINGS, TABLE_ENDINGS, check_ending, check_target
 
 if TYPE_CHECKING:
     from betahat.fit import Fit
@@ -71,20 +84,20 @@ class Extras:
             yield "press", (press := fit.press()), tables.press_parts(press, fit.n)
 
 
-def _check_outputs(source: "Source", *paths: str | None) -> None:
+def _check_outputs(source: "Source", pictures: Pictures, model: str | None = None, *tables: str | None) -> None:
     """Before the work, so that a slip in a path does not waste it."""
-    from betahat.output import check_target
-
-    targets = [check_target(path, source.paths) for path in paths if path]
+    targets = [check_target(path, source.paths) for path in (pictures.report, pictures.plot, model, *tables) if path]
+    check_ending(pictures.report or "", "A report", REPORT_ENDINGS)
+    check_ending(model or "", "A model", MODEL_ENDINGS)
+    for path in tables:
+        check_ending(path or "", "A table", TABLE_ENDINGS)
     if len(set(targets)) < len(targets):
         raise BetahatError("Two outputs have the same path. Give each its own.")
 
 
 @with_groups
 def fit(
-    data: Data,
-    formula: Formula,
-    more_values: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    words: DataAndFormula,
     predict: Predict = None,
     save: Annotated[str | None, text("FILE", "Save the model, for betahat predict.")] = None,
     by: Annotated[list[str] | None, text("COLUMN", "Fit one model per group.")] = None,
@@ -111,12 +124,13 @@ def fit(
     from betahat.present.summary import summary_parts
     from betahat.sources.tables import records
 
-    if more_values and not predict:
-        raise BetahatError(f"{more_values[0]!r} is one argument too many. Put the formula in quotes.")
+    data, formula, more_values = split_at_formula(words) if predict else (*data_and_formula(words), [])
     source = reading.open(data)
-    _check_outputs(source, save, out, pictures.report, pictures.plot, extras.augment, extras.dfbetas)
+    _check_outputs(source, pictures, save, out, extras.augment, extras.dfbetas)
     with fitting.keywords() as keywords:
         if by:
+            from betahat.groups import grouped_table
+
             if (
                 predict
                 or save
@@ -127,7 +141,7 @@ def fit(
                 raise BetahatError(
                     "--by gives each group's coefficients and classical errors. For more, fit a group on its own."
                 )
-            _write_groups(bh.ols_by(formula, source, by, level=level, **keywords), out, as_json, source)
+            _write_groups(*grouped_table(formula, source, by, level=level, **keywords), out, as_json, source)
             return
         result = bh.ols(formula, source, **keywords)
         document = {
@@ -135,14 +149,14 @@ def fit(
             "terms": records(result.tidy_columns(level)),
             "model": records(result.glance_columns())[0],
         }
-        document |= {"missing": result.model.counts.missing, "notes": result.notes}
+        document |= account_entries(result.model.design, result.model.counts, result.notes)
         parts = summary_parts(result, level)
-        new = typed_rows(result, [*predict, *(more_values or ())], reading) if predict else None
+        new = typed_rows(result, [*predict, *more_values], reading) if predict else None
         if new is not None:
-            document["predictions"], words = predictions(result, new, level, "prediction", None)
-            parts += words
-        for key, value, words in extras.results(result, level):
-            document[key], parts = value, parts + words
+            document["predictions"], more_parts = predictions(result, result.new_rows(new), level, "prediction", None)
+            parts += more_parts
+        for key, value, more_parts in extras.results(result, level):
+            document[key], parts = value, parts + more_parts
         if checks:
             from betahat.present.verdicts import verdict_parts
 
@@ -163,21 +177,25 @@ def fit(
     print_json(document) if as_json else show(parts)
 
 
-def _write_groups(table: Any, out: str | None, as_json: bool, source: "Source") -> None:
+def _write_groups(table: Any, fits: Any, out: str | None, as_json: bool, source: "Source") -> None:
+    from betahat.present.account import account
     from betahat.present.tables import group_parts
 
+    lines = account(fits.design, fits.counts, rows_always=True)
+    table = table.drop("notes")
     if out:
         write_tables([table.to_dict()], out, source.paths)
     if as_json:
-        print_json({"terms": table.to_dicts()})
-    elif not out:
-        show(group_parts(table.head(200).to_dicts(), len(table)))
+        print_json({"terms": table.to_dicts(), **account_entries(fits.design, fits.counts)})
+    elif out:
+        tell(account(fits.design, fits.counts))
+    else:
+        show(group_parts(table.head(200).to_dicts(), len(table), lines))
 
 
 @with_groups
 def check(
-    data: Data,
-    formula: Formula,
+    words: DataAndFormula,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 if any check finds a problem.")] = False,
     as_json: Json = False,
     *,
@@ -194,14 +212,16 @@ def check(
     """
     from betahat.present.verdicts import verdict_parts
 
+    data, formula = data_and_formula(words)
     source = reading.open(data)
-    _check_outputs(source, pictures.report, pictures.plot)
+    _check_outputs(source, pictures)
     with fitting.keywords() as keywords:
         result = bh.ols(formula, source, **keywords)
         checks = result.check()
         pictures.write(result)
         if as_json:
-            print_json({"formula": formula, "checks": checks.to_plain(), "statistics": checks.statistics_to_plain()})
+            document = {"formula": formula, "checks": checks.to_plain(), "statistics": checks.statistics_to_plain()}
+            print_json(document | account_entries(result.model.design, result.model.counts, result.notes))
         else:
             show(verdict_parts(checks, detailed=True, data=reading.words(data)))
     if strict and any(found.status == "problem" for found in checks.values()):
@@ -217,8 +237,7 @@ def _print_page(page: Any, format: Format) -> None:
 
 @with_groups
 def explain(
-    data: Data,
-    formula: Formula,
+    words: DataAndFormula,
     predict: Predict = None,
     format: Format = Format.text,
     *,
@@ -232,6 +251,7 @@ def explain(
       betahat explain houses.csv "price ~ sq_ft" --predict sq_ft=1000
       betahat explain houses.csv "price ~ sq_ft" --format markdown > working.md
     """
+    data, formula = data_and_formula(words)
     with fitting.keywords() as keywords:
         result = bh.ols(formula, reading.open(data), **keywords)
         _print_page(result.explain(typed_rows(result, predict, reading) if predict else None), format)
@@ -239,8 +259,7 @@ def explain(
 
 @with_groups
 def compare(
-    data: Data,
-    formulas: Annotated[list[str], typer.Argument(metavar="FORMULA...", help="Two or more, each in quotes.")],
+    words: Annotated[list[str], typer.Argument(metavar="DATA FORMULA...", help="The data, then two or more formulas.")],
     test: Annotated[bool, typer.Option(help="Test nested models, which must share their rows.")] = True,
     format: Format = Format.text,
     *,
@@ -253,6 +272,9 @@ def compare(
     Example:
       betahat compare sales.csv "price ~ sq_ft" "price ~ sq_ft + type" --format latex
     """
+    data, first, others = split_at_formula(words)
     source = reading.open(data)
     with fitting.keywords() as keywords:
-        _print_page(bh.compare(*(bh.ols(formula, source, **keywords) for formula in formulas), test=test), format)
+        _print_page(
+            bh.compare(*(bh.ols(formula, source, **keywords) for formula in (first, *others)), test=test), format
+        )

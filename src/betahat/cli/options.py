@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,13 +17,11 @@ if TYPE_CHECKING:
     from betahat.fit import Fit
     from betahat.sources.base import Source
 
-Data = Annotated[
-    str,
-    typer.Argument(
-        metavar="DATA", help="A CSV, Excel, Parquet or Arrow file, a glob, a folder, or - for standard input."
-    ),
+_DATA = "CSV, Excel, Parquet, Arrow, Stata, SPSS or SAS files, a glob, a folder, or - for standard input."
+Data = Annotated[list[str], typer.Argument(metavar="DATA", help=_DATA)]
+DataAndFormula = Annotated[
+    list[str], typer.Argument(metavar="DATA FORMULA", help=f'{_DATA} Then a formula, such as "price ~ sq_ft + type".')
 ]
-Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='Such as "price ~ sq_ft + type".')]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Level = Annotated[float, typer.Option(help="The level of intervals and ranges.")]
 Predict = Annotated[
@@ -34,6 +33,34 @@ def text(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
+def split_at_formula(words: Sequence[str]) -> tuple[list[str], str, list[str]]:
+    """The data, which a shell may have made many words of; the formula; and what follows it."""
+    if len(words) < 2:
+        raise BetahatError('Give the data and then a formula, as in: houses.csv "price ~ sq_ft".')
+    is_formula = ["~" in word.lstrip("~") and not os.path.exists(word) for word in words]
+    place = is_formula.index(True, 1) if any(is_formula[1:]) else 1
+    return list(words[:place]), words[place], list(words[place + 1 :])
+
+
+def data_and_formula(words: Sequence[str]) -> tuple[list[str], str]:
+    data, formula, more = split_at_formula(words)
+    if more:
+        raise BetahatError(f"{more[0]!r} is one argument too many. Put the formula in quotes.")
+    return data, formula
+
+
+def _marks(words: Sequence[str]) -> dict[str | None, list[str]]:
+    """From words such as -200, `-9,-8` or age=99. A comma that may be a decimal mark parts nothing."""
+    found: dict[str | None, list[str]] = {}
+    for word in words:
+        column, sign, marks = word.rpartition("=")
+        is_number = re.fullmatch(r"-?\d+,(0+|9+)", marks) and marks.partition(",")[2] in ("0", "00", "9")
+        found.setdefault(column if sign and column else None, []).extend(
+            [marks.replace(",", ".")] if is_number else marks.split(",")
+        )
+    return found
+
+
 @dataclass
 class Reading:
     sep: Annotated[str | None, text("CHAR", "The file's column separator.")] = None
@@ -43,17 +70,27 @@ class Reading:
     skip: Annotated[int | None, text("N", "The number of lines above the header.")] = None
     date_format: Annotated[str | None, text("FORMAT", "How dates are written, such as %d/%m/%Y.")] = None
 
-    def open(self, data: str) -> "Source":
-        from betahat.sources.files import read
+    header: Annotated[bool, typer.Option(help="Whether the table has a row of names.", show_default=False)] = True
+    missing: Annotated[list[str] | None, text("MARK", "A value that means missing, such as -200 or age=99.")] = None
+    not_missing: Annotated[list[str] | None, text("MARK", "A mark such as NA that is a level.")] = None
 
-        return read(data, **asdict(self))
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value not in (None, []) and value is not True}
 
-    def words(self, data: str) -> list[str]:
+    def keywords(self) -> dict[str, Any]:
+        """As `read` takes them."""
+        return {name: _marks(value) if isinstance(value, list) else value for name, value in self._given().items()}
+
+    def open(self, data: Sequence[str]) -> "Source":
+        from betahat.sources.files.reading import read
+
+        return read(data, **self.keywords())
+
+    def words(self, data: Sequence[str]) -> list[str]:
         """The data and these options as they were typed, for a remedy to repeat."""
-        given = (
-            (f"--{name.replace('_', '-')}", str(value)) for name, value in asdict(self).items() if value is not None
-        )
-        return [data, *(word for pair in given for word in pair)]
+        from betahat.sources.files.options import command_words
+
+        return [*data, *command_words(self._given())]
 
 
 @dataclass
@@ -109,7 +146,9 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     """Rows from words such as `sq_ft=1000,type=flat`. A name that comes again starts the next row."""
     from betahat.errors import suggestion
-    from betahat.sources.files import typed_values
+    from betahat.fitting.expecting import expected_types
+    from betahat.sources.files.options import Options, checked
+    from betahat.sources.files.typed import typed_values
 
     structure = fit.model.design.structure
     names = [*structure.predictors, *filter(None, [structure.spec.weights])]
@@ -126,7 +165,6 @@ def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     rows = max(map(len, pairs.values()))
     if lacking := [name for name in structure.predictors if len(pairs.get(name, ())) not in (1, rows)]:
         raise BetahatError(f"Each prediction needs a value for {lacking[0]!r}. Add {lacking[0]}=VALUE.")
-    worded = {found.name for found in fit.model.design.levels.values() if isinstance(found.values[0], str)}
-    kinds = {name: "text" if name in worded and kind != "date" else kind for name, kind in structure.kinds.items()}
     columns = {name: values * (rows // len(values)) for name, values in pairs.items()}
-    return typed_values(columns, kinds, decimal=reading.decimal, date_format=reading.date_format)
+    options, factors = checked(Options(**reading.keywords())), structure.predict_request.as_labels
+    return typed_values(columns, expected_types(fit.model, list(columns)), options, factors)

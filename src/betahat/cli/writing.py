@@ -8,13 +8,14 @@ import os
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from betahat.present.document import Part
 
-_FORMULA_START = r"^([=+\-@\t\r])"
+_FORMULA_START, _NUMBER = r"^([=+\-@\t\r])", r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$"
 
 
 def show(parts: Iterable[Part]) -> None:
@@ -27,6 +28,27 @@ def show(parts: Iterable[Part]) -> None:
         Page(parts).show(Console(highlight=False))
     else:
         print(Page(parts))
+
+
+def tell(lines: Iterable[str]) -> None:
+    """On standard error, beside a table that has no room for words."""
+    from betahat.present.document import visible
+
+    for line in lines:
+        print(visible(line), file=sys.stderr)
+
+
+def account_entries(design: Any, counts: Any, notes: Sequence[str] | None = None) -> dict[str, Any]:
+    """What every JSON object says of its fit."""
+    from betahat.present.account import baselines, column_notes, rows_line, units_and_weights
+
+    return {
+        "rows": rows_line(counts),
+        "missing": counts.missing,
+        "notes": column_notes(design) if notes is None else notes,
+        "baselines": baselines(design),
+        "conventions": units_and_weights(design.structure),
+    }
 
 
 def print_json(document: Any) -> None:
@@ -59,30 +81,37 @@ def write_tables(parts: Iterable[Mapping[str, Any]], path: str | None, inputs: S
             _write_parquet(frames, scratch)
         else:
             with open(scratch, "wb") as file:
-                _write_csv(frames, file)
+                _write_csv(frames, file, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
 
 
-def _write_csv(frames: Iterable[Any], file: IO[bytes]) -> None:
+def _write_csv(frames: Iterable[Any], file: IO[bytes], separator: str = ",") -> None:
     """A leading apostrophe keeps a spreadsheet from running text as a formula."""
     import polars as pl
 
+    def as_text(column: Any) -> Any:
+        column = column.alias("text")  # Polars takes some names for patterns
+        return column.zip_with(column.str.contains(_NUMBER).fill_null(True), column.str.replace(_FORMULA_START, "'$1"))
+
     for number, frame in enumerate(frames):
-        safe = frame.with_columns(
-            [column.str.replace(_FORMULA_START, "'$1") for column in frame if column.dtype == pl.String]
+        names = (re.sub(_FORMULA_START, r"'\1", name) for name in frame.columns)
+        safe = pl.DataFrame(
+            [
+                (as_text(own) if own.dtype == pl.String else own).alias(name)
+                for own, name in zip(frame, names, strict=True)
+            ]
         )
-        safe = safe.rename(lambda name: re.sub(_FORMULA_START, r"'\1", name))
-        file.write(safe.write_csv(include_header=number == 0).encode())  # so that a closed pipe raises Python's error
+        # Through Python's file, so that a closed pipe or a full disk raises Python's error.
+        file.write(safe.write_csv(include_header=number == 0, separator=separator).encode())
 
 
 def _write_parquet(frames: Iterable[Any], path: Path) -> None:
-    """Polars cannot append to a Parquet file, so the chunks wait on disk beside it."""
-    from tempfile import TemporaryDirectory
+    from pyarrow.parquet import ParquetWriter
 
-    import polars as pl
-
-    with TemporaryDirectory(dir=path.parent, prefix=".") as folder:
-        pieces = []
-        for number, frame in enumerate(frames):
-            pieces.append(Path(folder, f"{number}.parquet"))
-            frame.write_parquet(pieces[-1], compression="uncompressed", statistics=False)
-        pl.scan_parquet(pieces, glob=False).sink_parquet(path)
+    tables = (frame.to_arrow() for frame in frames)
+    first = next(tables)
+    with (
+        open(path, "wb") as file,
+        ParquetWriter(file, first.schema, compression="zstd", use_dictionary=False) as writer,
+    ):
+        for table in chain([first], tables):
+            writer.write_table(table.cast(first.schema))

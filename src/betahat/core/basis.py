@@ -81,8 +81,14 @@ class Basis:
     @cached_property
     def needs_precision(self) -> bool:
         """Whether float64 would lose too much in a row's coordinates or residual."""
-        if not isinstance(self.solution.whitener, Double):
-            return False
+        return isinstance(self.solution.whitener, Double) and self._float64_error > _MOST_ROW_ERROR
+
+    def row_error(self) -> float:
+        """How far rounding may move a row's coordinates and its residual, beside their usual sizes."""
+        return EPS if self.needs_precision else self._float64_error
+
+    @cached_property
+    def _float64_error(self) -> float:
         moments, solution, chosen = self.moments, self.solution, self.plan.chosen
         lengths = np.sqrt(np.abs(moments.shifted_to(solution.shift).diagonal()))
         if self.plan.formed is not None:
@@ -92,7 +98,7 @@ class Basis:
             *(lengths[chosen] @ np.abs(rounded(solution.whitener))),
             *(size / np.sqrt(np.where(solution.sse, solution.sse, np.inf))),
         ]
-        return bool(EPS * max(growth) > _MOST_ROW_ERROR)
+        return float(EPS * max(growth))
 
     def _combination(self, on_chosen: Number, on_responses: Array | None) -> Combination:
         """Outputs measured, where there is a lead, from their mean in each of its cells."""
@@ -153,13 +159,14 @@ class Basis:
         shift = solution.shift[self.plan.chosen]
         return with_constants(solution.dependencies[:, ~solution.kept], shift, self.plan, solution.lead_means)
 
-    def dependency_slack(self) -> Array:
-        """How far from zero rounding may leave each dependency in one row."""
+    def dependency_slack(self, of_size: float = 1e-12, of_spread: float = 0.0) -> Array:
+        """How far from zero rounding may leave each dependency in one row, or these shares of its columns."""
         if self.solution.dependencies is None:
             return np.empty(0)
         typical = self.moments.norms() / np.sqrt(rounded(self.moments.products)[0, 0])
         weights = np.abs(rounded(self.solution.dependencies)[:, ~self.solution.kept])
-        return (np.maximum(100 * self.plan.eps, 1e-12) * typical)[self.plan.chosen] @ weights
+        spread = np.sqrt(np.abs(self.moments.diagonal()) / rounded(self.moments.products)[0, 0])
+        return (np.maximum(100 * self.plan.eps, of_size) * typical + of_spread * spread)[self.plan.chosen] @ weights
 
     def lead_places(self, codes: Array) -> Array:
         """The direction of each of the lead's cells."""

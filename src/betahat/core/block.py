@@ -14,11 +14,16 @@ Array = np.ndarray[Any, Any]
 KEY_PERIOD = 16381  # a prime, so that no regular pattern in the rows falls in step with it
 # A scattered value in [-½, ½) per row position. A column's product with these is its checksum, or probe.
 KEYS = np.tile(np.arange(1, KEY_PERIOD + 1) ** 2 * 2654435769 % 2**32 / 2**32 - 0.5, 2)
+KEY_DRIFT = 2.0**-16  # added for each period, so that no two positions share a key
+KEYS[KEY_PERIOD:] += KEY_DRIFT
 
 
 def position_keys(start: int, rows: int) -> Array:
-    start %= KEY_PERIOD
-    return KEYS[start : start + rows] if rows <= KEY_PERIOD else np.resize(KEYS[start : start + KEY_PERIOD], rows)
+    periods, start = divmod(start, KEY_PERIOD)
+    if rows <= KEY_PERIOD and not periods:
+        return KEYS[start : start + rows]
+    drifts = KEY_DRIFT * np.arange(periods, periods + -(-rows // KEY_PERIOD))
+    return (KEYS[start : start + min(rows, KEY_PERIOD)] + drifts[:, None]).ravel()[:rows]
 
 
 class Coded(NamedTuple):

@@ -36,23 +36,33 @@ def crossed(codes: Sequence[Array], labels: Sequence[Array]) -> tuple[Keys, Arra
 
 def united(first: Keys, second: Keys) -> tuple[Keys, Array, Array]:
     """The groups of either side, and where each side's stand among them."""
-    if all(np.array_equal(a, b) for a, b in zip(first, second, strict=True)):
+    if all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(first, second, strict=True)):
         return first, np.arange(len(first[0])), np.arange(len(first[0]))
     labels, codes = zip(
-        *(np.unique(_joined(a, b), return_inverse=True) for a, b in zip(first, second, strict=True)), strict=True
+        *(np.unique(joined_labels((a, b)), return_inverse=True) for a, b in zip(first, second, strict=True)),
+        strict=True,
     )
     keys, places = crossed(codes, labels)
     return keys, places[: len(first[0])], places[len(first[0]) :]
 
 
-def _joined(a: Array, b: Array) -> Array:
-    if not (len(a) and len(b)):
-        return a if len(a) else b
-    if (a.dtype == object) != (b.dtype == object):  # labels that look like numbers in only some chunks
-        a, b = (
-            side if side.dtype == object else np.array([f"{v:.17g}" for v in side.tolist()], object) for side in (a, b)
-        )
-    return np.concatenate((a, b))
+def joined_labels(parts: Sequence[Array]) -> Array:
+    """End to end, in a type that holds each exactly. Chunks of one column may differ in type."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    kinds = {part.dtype.kind for part in parts}
+    if len(kinds) > 1 and "O" not in kinds and all(part.dtype.kind != "f" or not (part % 1).any() for part in parts):
+        # NumPy would join integers of two kinds as floats.
+        for dtype in (np.int64, np.uint64):
+            if all(np.iinfo(dtype).min <= part.min() and part.max() < np.iinfo(dtype).max + 1 for part in parts):
+                return np.concatenate([part.astype(dtype) for part in parts])
+        kinds.add("O")
+    if "O" in kinds:
+        parts = [part if part.dtype == object else np.array(list(map(_text, part.tolist())), object) for part in parts]
+    return np.concatenate(parts)
+
+
+def _text(label: float) -> str:
+    return str(label).removesuffix(".0")
 
 
 class KeyedSums(NamedTuple):

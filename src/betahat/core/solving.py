@@ -27,6 +27,8 @@ class Plan(NamedTuple):
     constant: Literal["none", "intercept", "lead", "lead contrasts"]  # contrasts: the first cell, then differences
     eps: Array  # per layout column, the rounding unit of the type that it came in
     formed: Array | None  # per layout column, whether the fast route rounds it as it forms it
+    # Where several columns come from one float32 input: the places in `chosen` of the first from each, and their eps.
+    inputs: tuple[Array, Array] | None = None
 
 
 @dataclass(slots=True)
@@ -117,6 +119,11 @@ def solve(moments: Moments, plan: Plan) -> tuple[Solution, Doubt]:
 
     lengths, noise = scales[..., chosen], unit**0.5 * spread[..., chosen]
     tolerance = 3 * (plan.eps * norms)[..., chosen]
+    if plan.inputs is not None:
+        firsts, eps = plan.inputs
+        own = 3 * eps * norms[..., chosen[firsts]] + noise[..., firsts]
+        kept = factor(gram[..., firsts, :][..., firsts], cross[..., firsts, :], squares, own).kept
+        tolerance[..., firsts] = np.where(kept | (eps == EPS), tolerance[..., firsts], norms[..., chosen[firsts]])
     found = factor(gram, cross, squares, tolerance + noise)
     unsure = np.zeros(found.kept.shape[:-1], bool)
     if found.dependencies is not None and not moments.precise:
@@ -185,6 +192,7 @@ def solve_if_easy(moments: Moments, plan: Plan, observations: float, target: flo
         or moments.layout.responses > 1
         or plan.constant != "intercept"
         or plan.formed is not None
+        or plan.inputs is not None
     ):
         return None
     # With the response as a last column, the factor's corner is the residual's length and its inverse holds the slopes.

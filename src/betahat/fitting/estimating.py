@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from betahat.columns import level_text
 from betahat.core.moments import Moments
 from betahat.core.solving import PROMISE, Doubt, refined, solve, solve_if_easy, with_sse
 from betahat.core.threads import one_blas_thread
-from betahat.errors import BetahatError, listing
+from betahat.errors import BetahatError
 from betahat.fitting.counting import Counts, Summary, summarise
 from betahat.fitting.learning import learn_design
 from betahat.fitting.model import Model
 from betahat.fitting.rows import Rows
+from betahat.fitting.unusable import no_usable_row
 from betahat.formula.design import Design
 from betahat.formula.structure import Spec
+from betahat.formula.syntax import parse_formula
 from betahat.limits import MOST_COLUMNS_PAST_ROWS
-from betahat.sources.base import Source, quietly
-from betahat.sources.memory import InMemory
+from betahat.sources.base import Result, Source, quietly
 
 # Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
 _HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
@@ -30,19 +33,46 @@ _BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads fo
 
 def fit_model(spec: Spec, source: Source, precise: bool = False) -> Model:
     """Fit on all the rows of a source. With `precise`, the fast route is not tried."""
-    return quietly(_fit, learn_design(spec, source), source, precise)
+    return passing_over_constants(lambda spec: quietly(_fit, learn_design(spec, source), source, precise), spec)
+
+
+class ConstantFactor(BetahatError):
+    def __init__(self, constants: Mapping[str, str]) -> None:
+        name, level = next(iter(constants.items()))
+        super().__init__(
+            f"{name!r} is {level!r} in every row used, so it cannot explain anything. Leave it out of the formula."
+        )
+        self.constants = constants
+
+
+def passing_over_constants(fit: Callable[[Spec], Result], spec: Spec) -> Result:
+    """A factor of one level is an error if the formula names it, and is left out if only a dot stands for it."""
+    while True:
+        try:
+            return fit(spec)
+        except ConstantFactor as error:
+            named = parse_formula(spec.formula)[1].names()
+            unnamed = {name: level for name, level in error.constants.items() if name in spec.dot and name not in named}
+            if not unnamed:
+                raise
+        dot = tuple(name for name in spec.dot if name not in unnamed)
+        spec = spec._replace(dot=dot, constants=(*spec.constants, *unnamed.items()))
 
 
 def fold_summary(design: Design, source: Source, precise: bool, rows_before: int = 0) -> Summary:
-    return source.fold(partial(summarise, design, precise, rows_before), design.structure.fit_request)
+    summary = source.fold(partial(summarise, design, precise, rows_before), design.structure.fit_request)
+    if not source.ordered:  # the probe goes by position
+        summary.moments.probe = np.full_like(summary.moments.probe, np.nan)
+    return summary
 
 
 def _fit(design: Design, source: Source, precise: bool) -> Model:
-    if design.layout.width > MOST_COLUMNS_PAST_ROWS and isinstance(source, InMemory):
-        _check_not_too_wide(design, source.rows(design.structure.fit_request))
+    if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.structure.fit_request)):
+        _check_not_too_wide(design, rows)
     summary = fold_summary(design, source, precise)
     _check_not_too_wide(design, summary.counts.rows)
-    check_usable(summary.counts)
+    if not summary.counts.used:
+        raise no_usable_row(design.structure, source)
     if (scale := summary.moments.rescaling()) is not None:
         design = replace(design, scale=tuple(scale.tolist()))
         summary = fold_summary(design, source, precise)
@@ -105,28 +135,17 @@ def _check_not_too_wide(design: Design, rows: int) -> None:
         )
 
 
-def check_usable(counts: Counts) -> None:
-    if counts.used:
-        return
-    if not counts.rows:
-        raise BetahatError("The data has no rows.")
-    reasons = [f"{name!r} is missing in {count:,}" for name, count in counts.missing.items()]
-    if counts.incomplete < counts.rows:
-        reasons.append(f"{counts.rows - counts.incomplete:,} have a weight of zero")
-    raise BetahatError(f"None of the {counts.rows:,} rows is usable: {listing(reasons)}.")
-
-
 def without_unused_levels(design: Design, counts: Counts) -> Design:
     if not design.levels:
         return design
-    levels = {}
-    for text, found in design.levels.items():
-        levels[text] = found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
-        if len(used := levels[text].used()) < 2:
-            raise BetahatError(
-                f"{found.name!r} is {found.values[used[0]]!r} in every row used, so it cannot explain anything. "
-                "Leave it out of the formula."
-            )
+    levels = {
+        text: found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
+        for text, found in design.levels.items()
+    }
+    if single := [found for found in levels.values() if len(found.used()) < 2]:
+        # Without one of them more rows may be used, so only those with no other level at all are sure to stay so.
+        sure = [found for found in single if len(found.values) == 1] or single[:1]
+        raise ConstantFactor({found.name: level_text(found.values[found.used()[0]]) for found in sure})
     return design if levels == design.levels else replace(design, levels=levels)
 
 

@@ -17,8 +17,9 @@ from betahat.core.solving import PROMISE, Plan, Solution, solve
 from betahat.core.summing import expanded_cells, group_moments, with_low_parts
 from betahat.errors import BetahatError
 from betahat.fitting.counting import Counts, count_rows
-from betahat.fitting.estimating import check_usable, without_unused_levels
+from betahat.fitting.estimating import passing_over_constants, without_unused_levels
 from betahat.fitting.learning import learn_design
+from betahat.fitting.unusable import no_usable_row
 from betahat.formula.design import Design
 from betahat.formula.replay import replay
 from betahat.formula.structure import Spec
@@ -33,12 +34,15 @@ class GroupFits(NamedTuple):
     observations: Array
     solution: Solution
     imprecise: Array
+    left_out: Array  # rows, per group
+    counts: Counts
 
 
 class _Groups(NamedTuple):
     keys: Keys
     moments: Moments
     observations: Array
+    left_out: Array
     counts: Counts
 
     def merge(self, other: _Groups) -> _Groups:
@@ -46,23 +50,27 @@ class _Groups(NamedTuple):
         count = len(keys[0])
         _check_size(count, self.moments.layout)
         observations = np.bincount(mine, self.observations, count) + np.bincount(theirs, other.observations, count)
+        left_out = np.bincount(mine, self.left_out, count) + np.bincount(theirs, other.left_out, count)
         moments = self.moments.among(count, mine).merge(other.moments.among(count, theirs))
-        return _Groups(keys, moments, observations, self.counts.merge(other.counts))
+        return _Groups(keys, moments, observations, left_out, self.counts.merge(other.counts))
 
 
 def fit_groups(spec: Spec, source: Source) -> GroupFits:
     """The groups are those of `spec.clusters`."""
-    return quietly(_fit_groups, replace(learn_design(spec, source), lead_text=None), source)
+    return passing_over_constants(partial(quietly, _fit_groups, source), spec)
 
 
-def _fit_groups(design: Design, source: Source) -> GroupFits:
+def _fit_groups(source: Source, spec: Spec) -> GroupFits:
+    design = replace(learn_design(spec, source), lead_text=None)
+
     def fold(only: Keys | None) -> _Groups:
         request = design.structure.fit_request
         most = max(1024, 2**23 // design.layout.width) if design.layout.coded else None
         return source.fold(partial(_fold, design, only), request._replace(chunk_rows=most))
 
     groups = fold(None)
-    check_usable(groups.counts)
+    if not groups.counts.used:
+        raise no_usable_row(design.structure, source)
     if (scale := groups.moments.rescaling()) is not None:
         design = replace(design, scale=tuple(scale[design.layout.uncoded[1:] - 1].tolist()))
         groups = fold(None)
@@ -73,7 +81,9 @@ def _fit_groups(design: Design, source: Source) -> GroupFits:
         better, error[again] = _solved(fold(tuple(key[again] for key in groups.keys)), design.plan)
         for name in ("coef", "unit_se", "sse", "total", "centred", "rank"):
             getattr(solution, name)[again] = getattr(better, name)
-    return GroupFits(design, groups.keys, groups.observations, solution, error > PROMISE)
+    return GroupFits(
+        design, groups.keys, groups.observations, solution, error > PROMISE, groups.left_out, groups.counts
+    )
 
 
 def _solved(groups: _Groups, plan: Plan) -> tuple[Solution, Array]:
@@ -98,7 +108,7 @@ def _fold(design: Design, only: Keys | None, chunk: Chunk) -> _Groups:
     """All groups by the fast route, or `only` some by the precise one."""
     precise = only is not None
     replayed = replay(design, chunk, precise)
-    labels = [labels_of(chunk.columns[name]) for name in design.structure.spec.clusters]
+    labels = [labels_of(chunk.columns[name], design.structure.kinds[name]) for name in design.structure.spec.clusters]
     block, frequency, rows = replayed.block, replayed.frequency, None
     if any(column.codes.min(initial=0) < 0 for column in labels):
         rows = np.flatnonzero(np.min([column.codes for column in labels], axis=0) >= 0)
@@ -126,7 +136,7 @@ def _fold(design: Design, only: Keys | None, chunk: Chunk) -> _Groups:
     observations = (
         rounded(moments.products)[:, 0, 0].round() if block.weights is None else np.bincount(places, each, len(keys[0]))
     )
-    return _Groups(keys, moments, observations, counts)
+    return _Groups(keys, moments, observations, np.bincount(places[dropped], minlength=len(keys[0])), counts)
 
 
 def _without_codes(block: Block, precise: bool) -> Block:

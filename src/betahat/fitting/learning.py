@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS, Chunk, Kind, is_missing
+from betahat.columns import LABEL_KINDS, Chunk, Kind, Labels, is_missing, labels_of, level_text
 from betahat.core.double import rounded
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, suggestion
 from betahat.fitting.states import Several
+from betahat.fitting.unusable import no_usable_row
+from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, best_lead, design_without_learning
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.functions import FACTOR, degree, is_learned
@@ -22,13 +24,21 @@ from betahat.formula.structure import Spec, Structure, structure_of
 from betahat.formula.syntax import Node, parse_formula
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
-from betahat.sources.memory import Matrices
+
+_MOST_OFFERED = 1000
 
 
 @lru_cache(maxsize=256)
-def _named_columns(formula: str) -> tuple[list[str], list[str], bool]:
+def _named_columns(formula: str) -> tuple[list[str], list[str], bool, list[str]]:
+    """On each side; whether there is a dot; and those that a term of their own declares to be categories."""
     left, right = parse_formula(formula)
-    return left.names(), right.names(), any(node.kind == "dot" for node in right.walk())
+    added = (
+        [part for sign, part in zip(("+", *right.value), right.parts, strict=True) if sign == "+"]
+        if right.kind == "chain"
+        else []
+    )
+    declared = [part.parts[0].value for part in added if part.calls(*FACTOR) and part.parts[0].kind == "name"]
+    return left.names(), right.names(), any(node.kind == "dot" for node in right.walk()), declared
 
 
 def specify(
@@ -37,51 +47,56 @@ def specify(
     weights: str | None = None,
     frequency: str | None = None,
     clusters: Sequence[str] = (),
-    required: Sequence[str] = (),
     responses: Sequence[str] = (),
+    chosen: bool = False,
 ) -> Spec:
-    """Bind a formula to a source's columns. A dot stands for those that have no other role."""
-    left, right, has_dot = _named_columns(formula)
+    """Bind a formula to a source's columns. A dot stands for those that have no other role, and are not row labels.
+
+    The columns of an X were `chosen` by the user, so then it stands for all of them.
+    """
+    left, right, has_dot, declared = _named_columns(formula)
     roles = [*(responses or left), *(name for name in (weights, frequency) if name is not None), *clusters]
     dot: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()
     if has_dot:
-        taken, as_typed = set(map(source.resolve, roles)), {source.resolve(name): name for name in right}
-        dot = tuple(as_typed.get(name, name) for name in source.names if name not in taken)
+        taken, as_typed = set(map(source.resolve, (*roles, *declared))), {source.resolve(name): name for name in right}
+        others = [name for name in source.names if name not in taken]
+        indexes = tuple(name for name in others if source.is_index(name) and name not in as_typed and not chosen)
+        dot = tuple(as_typed.get(name, name) for name in others if name not in indexes)
         if len(dot) > MOST_COLUMNS:
             raise BetahatError(f"The data has {len(dot):,} predictors, and the limit is {MOST_COLUMNS:,}.")
-    kinds = tuple((name, source.kind(name)) for name in dict.fromkeys((*roles, *right, *dot, *required)))
-    return Spec(formula, kinds, dot, tuple(responses), weights, frequency, tuple(clusters), tuple(required))
-
-
-def check_dates(structure: Structure, names: Sequence[str], source: Source) -> None:
-    """Dates are days since 1970, so in place of plain numbers, or the reverse, they would give a wrong answer."""
-    for name in names if structure.has_dates or not isinstance(source, Matrices) else ():
-        kinds = structure.kinds[name], source.kind(name)
-        if "date" in kinds and {"number", "float32"} & set(kinds):
-            old, new = ("dates" if kind == "date" else "numbers" for kind in kinds)
-            raise BetahatError(f"The model was fitted on {old} in {name!r}, but the new rows hold {new}. Give {old}.")
+    types = tuple((name, source.column_type(name)) for name in dict.fromkeys((*roles, *right, *dot)))
+    return Spec(
+        formula, types, dot, tuple(responses), weights, frequency, tuple(clusters), indexes, (), tuple(source.remarks)
+    )
 
 
 def learn_design(spec: Spec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
     structure = structure_of(spec)
-    if not (structure.factors or structure.learned):
+    if not (structure.factors or structure.learned or structure.level_tests):
         return design_without_learning(structure)
     levels: dict[str, Levels] = {}
     learned: dict[str, Recurrence] = {}
     waiting = [*structure.factors, *structure.learned]
-    while waiting:
+    tests = structure.level_tests
+    while waiting or tests:
         ready = [
             node for node in waiting if all(n.text in learned for n in node.walk() if n is not node and is_learned(n))
         ]
         waiting = [node for node in waiting if node not in ready]
         request = structure.fit_request if any(map(is_learned, ready)) else structure.factor_request
-        found = source.fold(partial(_find, structure, dict(learned), ready), request)
+        found = source.fold(partial(_find, structure, dict(learned), ready, tests), request)
         for node in ready:
+            if not (found[node.text].rows if is_learned(node) else found[node.text].values):
+                raise no_usable_row(structure, source, f"each has no weight, or leaves {node.text} undefined")
             if is_learned(node):
                 learned[node.text] = _checked(node, found[node.text])
             else:
                 levels[node.text] = vetted(node, found[node.text], structure.kinds)
+        for test in tests:
+            found[test].check(test)
+        tests = []
     return design_of(structure, levels, learned)
 
 
@@ -98,15 +113,43 @@ def _shared_design(structure: Structure, levels: Any, learned: Any, types: Any) 
 
 
 def find_levels(structure: Structure, learned: Mapping[str, Recurrence], source: Source) -> Mapping[str, Levels]:
-    return source.fold(partial(_find, structure, learned, structure.factors), structure.factor_request)
+    return source.fold(partial(_find, structure, learned, structure.factors, []), structure.factor_request)
 
 
-def _find(structure: Structure, learned: Mapping[str, Recurrence], nodes: list[Node], chunk: Chunk) -> Several:
-    evaluator = Evaluator(chunk, structure.kinds, learned, False)
-    found: dict[str, Any] = {
+class _Sightings(NamedTuple):
+    """Whether any row has the level that a formula tests for, and some of the levels that rows do have."""
+
+    seen: bool
+    others: tuple[str, ...]
+
+    @staticmethod
+    def of(test: LevelTest, column: Labels) -> _Sightings:
+        seen = np.append(test.matches(column), False)[column.codes].any()
+        return _Sightings(bool(seen), tuple(map(level_text, column.labels[:_MOST_OFFERED].tolist())))
+
+    def merge(self, other: _Sightings) -> _Sightings:
+        return _Sightings(self.seen or other.seen, tuple(dict.fromkeys(self.others + other.others))[:_MOST_OFFERED])
+
+    def check(self, test: LevelTest) -> None:
+        if not self.seen:
+            from betahat.sources.files.numbers import is_no_level
+            from betahat.sources.files.options import option
+
+            way_out = suggestion(test.level, self.others)
+            if is_no_level(test.level):
+                way_out = f"In a file that means missing, unless you use {option('not_missing', [test.level])}."
+            raise BetahatError(f"The formula compares {test.name} with {test.level!r}, which no row has. {way_out}")
+
+
+def _find(
+    structure: Structure, learned: Mapping[str, Recurrence], nodes: list[Node], tests: list[LevelTest], chunk: Chunk
+) -> Several:
+    evaluator = Evaluator(chunk, structure.types, learned, False)
+    found: dict[Any, Any] = {
         node.text: Levels.of(node, evaluator.labels(node)) for node in nodes if not is_learned(node)
     }
-    if len(found) < len(nodes):
+    found |= {test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests}
+    if any(map(is_learned, nodes)):
         spec, usable = structure.spec, np.ones(chunk.rows, bool)
         for name in structure.fit_request.names:
             usable &= ~is_missing(chunk.columns[name])
@@ -122,8 +165,6 @@ def _find(structure: Structure, learned: Mapping[str, Recurrence], nodes: list[N
 
 
 def _checked(node: Node, found: Recurrence) -> Recurrence:
-    if not found.rows:
-        raise BetahatError(f"No row is usable: each lacks a value, has no weight, or leaves {node.text} undefined.")
     if len(found.widths) < found.degree and not node.calls("center"):
         raise BetahatError(
             f"{node.text} needs at least {found.degree + 1} distinct values among the rows used, and has "
@@ -134,8 +175,6 @@ def _checked(node: Node, found: Recurrence) -> Recurrence:
 
 def vetted(factor: Node, levels: Levels, kinds: Mapping[str, Kind]) -> Levels:
     """With the chosen baseline first. Text that the formula does not declare a category must look like one."""
-    if not levels.values:
-        raise BetahatError(f"No row is usable: {levels.name!r} has no values.")
     if not factor.calls(*FACTOR) and factor.kind == "name" and kinds[factor.value] == LABEL_KINDS[0]:
         from betahat.sources.levels import vet_levels
 

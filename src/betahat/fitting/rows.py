@@ -115,10 +115,13 @@ class _Checked(NamedTuple):
     rows: int
     used: int
     probe: Array
+    sse: Array
 
     def merge(self, other: _Checked) -> _Checked:
         result = None if self.result is None else self.result.merge(other.result)
-        return _Checked(result, self.rows + other.rows, self.used + other.used, self.probe + other.probe)
+        return _Checked(
+            result, self.rows + other.rows, self.used + other.used, self.probe + other.probe, self.sse + other.sse
+        )
 
 
 class Rows:
@@ -134,19 +137,16 @@ class Rows:
         self, function: Callable[[Projection], State], coordinates: bool = True, chunk_cells: int = _CHUNK_CELLS
     ) -> State:
         """The merged states of a picklable function over all chunks. Without `coordinates` a pass is cheaper."""
-        return self._fold(function, self._combination(coordinates), chunk_cells)
+        return self._fold(function, self._in_sigmas(), coordinates, chunk_cells)
 
     def map(self, function: Callable[[Projection], Result], coordinates: bool = True) -> Iterator[Result]:
         """The function of each chunk in order. Changed data raises only at the end, so use up the iterator."""
-        return self._map(function, self._combination(coordinates))
+        return self._map(function, self._in_sigmas(), coordinates)
 
     def residuals_and_fitted(self, fitted: bool) -> Array:
         """One of the two in the user's units, as input rows × responses."""
         responses = np.eye(self.model.design.layout.responses)
-        parts = self._map(
-            partial(_response_scale, fitted, self.model.response_units), self.model.basis.residuals(responses)
-        )
-        return joined(list(parts)).T
+        return joined(list(self._map(partial(_response_scale, fitted, self.model.response_units), responses, False))).T
 
     def verify(self) -> None:
         """Raise if the data has changed."""
@@ -155,35 +155,44 @@ class Rows:
     def precise_residual_sums(self) -> tuple[Array, Array]:
         """From residuals formed in double-double: each response's SSE, and its products with the coordinates."""
         count = self.model.design.layout.responses
-        combination = self.model.basis.residuals(np.eye(count), with_coordinates=True, precise=True)
-        sums = self._fold(partial(_residual_sums, count), combination, _CHUNK_CELLS).values
-        return sums[0], sums[1:]
+        checked = self.source.fold(*self._task(partial(_residual_sums, count), np.eye(count), True, _CHUNK_CELLS, True))
+        self._verify(checked, None)
+        return checked.result.values[0], checked.result.values[1:]
 
-    def _combination(self, coordinates: bool) -> Combination:
+    def _in_sigmas(self) -> Array:
         pick, sigma = np.zeros((self.model.design.layout.responses, 1)), self.model.scaled_sigma[self.response]
         pick[self.response] = 1 / sigma if sigma > 0 else 0.0
-        return self.model.basis.residuals(pick, coordinates)
+        return pick
 
-    def _task(self, function: Callable[[Projection], Any], combination: Combination, cells: int) -> tuple[Any, Request]:
+    def _task(
+        self,
+        function: Callable[[Projection], Any],
+        responses: Array,
+        coordinates: bool,
+        cells: int,
+        precise: bool = False,
+    ) -> tuple[Any, Request]:
         basis, request = self.model.basis, self.model.design.structure.fit_request
+        combination = basis.residuals(responses, coordinates, precise)
         most = max(1024, cells // max(4, combination.weights.shape[1]))
         directions = basis.lead_places(np.arange(basis.layout.lead_cells)), basis.lead_weight
-        task = partial(_project, self.model.design, combination, directions, function)
+        task = partial(_project, self.model.design, combination, responses.shape[1], directions, function)
         return task, request._replace(chunk_rows=min(most, request.chunk_rows or most))
 
-    def _fold(self, function: Callable[[Projection], State], combination: Combination, cells: int) -> State:
-        checked = self.source.fold(*self._task(function, combination, cells))
-        self._verify(checked)
+    def _fold(self, function: Callable[[Projection], State], responses: Array, coordinates: bool, cells: int) -> State:
+        checked = self.source.fold(*self._task(function, responses, coordinates, cells))
+        self._verify(checked, responses)
         return checked.result
 
-    def _map(self, function: Callable[[Projection], Result], combination: Combination) -> Iterator[Result]:
-        seen = _Checked(None, 0, 0, np.zeros(1))
-        for checked in self.source.map(*self._task(function, combination, _CHUNK_CELLS)):
+    def _map(self, function: Callable[[Projection], Result], responses: Array, coordinates: bool) -> Iterator[Result]:
+        seen = _Checked(None, 0, 0, np.zeros(1), np.zeros(1))
+        for checked in self.source.map(*self._task(function, responses, coordinates, _CHUNK_CELLS)):
             seen = seen.merge(checked)
             yield checked.result
-        self._verify(seen)
+        self._verify(seen, responses)
 
-    def _verify(self, seen: _Checked) -> None:
+    def _verify(self, seen: _Checked, responses: Array | None) -> None:
+        """The probe shows an edit to numbers or a change of order, and the SSE any other edit that matters."""
         moments, counts, shift = self.model.moments, self.model.counts, self.model.solution.shift
         uncoded = moments.layout.uncoded
         expected, slack = moments.probe, 1e-10 * np.sqrt(moments.spread)
@@ -193,9 +202,16 @@ class Rows:
             slack += 1e-11 * moments.norms() * (shift != moments.shift)
         if (formed := self.model.design.plan.formed) is not None:
             slack += 1e-13 * moments.norms() * formed
-        if (seen.rows, seen.used) != (counts.rows, counts.used) or not (
-            abs(seen.probe - expected) <= slack[uncoded]
-        ).all():
+        changed = (seen.rows, seen.used) != (counts.rows, counts.used) or (
+            abs(seen.probe - expected) > slack[uncoded]
+        ).any()
+        if responses is not None and self.model.df_resid:
+            solution, squares = self.model.solution, responses * responses
+            allowed = np.where(solution.sse > 0, solution.sse, solution.total + moments.norms()[-len(responses) :] ** 2)
+            changed |= (
+                abs(seen.sse - solution.sse @ squares) > (1e-8 + 1e3 * self.model.error) * allowed @ squares
+            ).any()
+        if changed:
             raise DataChangedError
 
 
@@ -207,6 +223,7 @@ def joined(parts: Sequence[Array]) -> Array:
 def _project(
     design: Design,
     combination: Combination,
+    responses: int,
     directions: tuple[Array, Array],
     function: Callable[[Projection], Any],
     chunk: Chunk,
@@ -219,7 +236,9 @@ def _project(
         outputs = outputs.take(used, axis=1)
     lead = directions[0][replayed.block.codes[0][used]] if design.layout.has_lead else None
     projection = Projection(chunk, replayed, used, outputs, lead, directions[1])
-    return _Checked(function(projection), chunk.rows, projection.rows, probe)
+    residuals, weights = outputs[:responses], replayed.block.weights
+    sse = np.einsum("ij,ij->i", residuals, residuals if weights is None else residuals * weights[used])
+    return _Checked(function(projection), chunk.rows, projection.rows, probe, sse)
 
 
 def _residual_sums(responses: int, projection: Projection) -> Sums:

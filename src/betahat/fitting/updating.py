@@ -1,15 +1,18 @@
 """A model with more rows, from its moments alone."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from betahat.columns import Chunk, Request, labels_of
 from betahat.core.solving import PROMISE
 from betahat.errors import BetahatError
 from betahat.fitting.counting import Summary
 from betahat.fitting.estimating import fold_summary, moved_moments, solved, without_unused_levels
-from betahat.fitting.learning import check_dates, find_levels, vetted
+from betahat.fitting.learning import find_levels, vetted
 from betahat.fitting.model import Model
+from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, best_lead
 from betahat.sources.base import Source, quietly
 
@@ -53,7 +56,11 @@ def _updated(model: Model, more: Source, can_refit: bool) -> Model:
 
 def _with_new_levels(design: Design, more: Source) -> Design:
     structure = design.structure
-    check_dates(structure, structure.fit_request.names, more)
+    for name, level in structure.spec.constants:
+        if more.has(name) and any(more.map(partial(_has_other, name, level), Request((name,), frozenset([name])))):
+            raise BetahatError(
+                f"{name!r} was left out as constant, but varies in the new rows. Fit again on all the rows."
+            )
     if not structure.factors:
         return design
     found = find_levels(structure, design.learned, more)
@@ -62,3 +69,8 @@ def _with_new_levels(design: Design, more: Source) -> Design:
         for factor in structure.factors
     }
     return replace(design, levels=levels, lead_text=best_lead(structure, levels))
+
+
+def _has_other(name: str, level: str, chunk: Chunk) -> bool:
+    column = labels_of(chunk.columns[name])
+    return bool(np.append(~LevelTest(name, level).matches(column), False)[column.codes].any())

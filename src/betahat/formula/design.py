@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -26,6 +27,7 @@ from betahat.limits import MOST_COLUMNS
 
 Product = tuple[tuple[Node, int], ...]  # numeric variables multiplied together, each with which of its columns
 _FEWEST_LEAD_LEVELS = 32
+_FLOAT32_EPS = float(np.finfo(np.float32).eps)
 _MONOTONE = ("I", "log", "log1p", "log2", "log10", "exp", "sqrt", "center", "scale", "poly")
 
 
@@ -152,19 +154,23 @@ class Design:
     def plan(self) -> Plan:
         structure, layout = self.structure, self.layout
         eps, formed = np.full(layout.width, EPS), np.zeros(layout.width, bool)
+        singles = {}  # by layout column, the float32 columns of the data that it is made from
         for numeric, index in self.dense.items():
-            if any(structure.kinds[name] == "float32" for variable, _ in numeric for name in variable.names()):
-                eps[1 + index] = np.finfo(np.float32).eps
+            names = {name for variable, _ in numeric for name in variable.names()}
+            singles[1 + index] = {name for name in names if structure.kinds[name] == "float32"}
             formed[1 + index] = len(numeric) > 1 or forms_products(numeric[0][0])
         for index, cells in layout.cell_slices:
             if (multiplies := layout.coded[index].multiplies) is not None:
-                eps[cells] = eps[1 + multiplies]
+                singles |= dict.fromkeys(range(cells.start, cells.stop), singles[1 + multiplies])
+        chosen = self.columns[~self.in_lead]
+        inputs = _float32_roundings(chosen, singles, eps)
         formed[layout.regressors :] = [bool(structure.offsets) or forms_products(node) for node in structure.responses]
         plan = Plan(
-            self.columns[~self.in_lead],
+            chosen,
             "intercept" if structure.intercept else "none",
             eps,
             formed if formed.any() else None,
+            inputs,
         )
         if self.lead is None:
             return plan
@@ -216,6 +222,25 @@ class Design:
         ]
         lead = blocks.pop(0) if self.lead is not None else []
         return [*lead, "constant", *self.dense, *(key for block in blocks for key in block), *self.structure.responses]
+
+
+def _float32_roundings(chosen: Array, singles: Mapping[int, set[str]], eps: Array) -> tuple[Array, Array] | None:
+    """Give float32's rounding to the columns that have it to themselves, and return `Plan.inputs`.
+
+    A column and its square share one rounding, which cancels between them and so cannot explain their likeness.
+    """
+    made_from = [singles.get(column, set()) for column in chosen.tolist()]
+    uses = Counter(name for names in made_from for name in names)
+    eps[chosen[[any(uses[name] == 1 for name in names) for names in made_from]]] = _FLOAT32_EPS
+    if max(uses.values(), default=0) < 2:
+        return None
+    seen: set[str] = set()
+    firsts = []
+    for place, names in enumerate(made_from):
+        if not (names and names <= seen):
+            firsts.append(place)
+        seen |= names
+    return np.array(firsts), np.array([_FLOAT32_EPS if made_from[place] else EPS for place in firsts])
 
 
 def best_lead(structure: Structure, levels: Mapping[str, Levels]) -> str | None:

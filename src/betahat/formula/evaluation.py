@@ -9,39 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import (
-    Chunk,
-    Kind,
-    Labels,
-    days,
-    labels_of,
-    labels_of_numbers,
-    level_text,
-    row_name,
-)
+from betahat.columns import PLAIN, Chunk, ColumnType, Labels, are_truths, labels_of, labels_of_numbers, row_name
 from betahat.core.block import Array
 from betahat.core.double import Double, Number, rounded, widen
 from betahat.errors import BetahatError
-from betahat.formula.functions import ELEMENTWISE, FACTOR, degree, options
+from betahat.formula.comparisons import comparable, is_comparison, level_test
+from betahat.formula.functions import ELEMENTWISE, degree, options
 from betahat.formula.polynomials import Recurrence
-from betahat.formula.syntax import COMPARISONS, Node
+from betahat.formula.syntax import Node, unwrapped
 
 _OPERATORS = {
     "+": operator.add, "-": operator.sub, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
 _HIGHEST_EXACT_POWER = 64
-
-
-def unwrapped(node: Node) -> Node:
-    """Without the brackets and calls that change no value."""
-    while node.kind == "group" or node.calls("I", "offset", *FACTOR):
-        node = node.parts[0]
-    return node
-
-
-def is_comparison(node: Node) -> bool:
-    return node.kind == "chain" and node.value[0] in COMPARISONS
 
 
 def forms_products(node: Node) -> bool:
@@ -61,9 +42,9 @@ class Evaluator:
     """
 
     def __init__(
-        self, chunk: Chunk, kinds: Mapping[str, Kind], learned: Mapping[str, Recurrence], precise: bool
+        self, chunk: Chunk, types: Mapping[str, ColumnType], learned: Mapping[str, Recurrence], precise: bool
     ) -> None:
-        self.chunk, self.kinds, self.learned, self.precise = chunk, kinds, learned, precise
+        self.chunk, self.types, self.learned, self.precise = chunk, types, learned, precise
         self._known: dict[str, list[Number]] = {}
 
     def numbers(self, name: str) -> Array:
@@ -71,25 +52,21 @@ class Evaluator:
         column = self.chunk.columns[name]
         if not isinstance(column, Labels):
             return column
-        values = column.labels
-        if values.dtype == object:
-            try:
-                if self.kinds.get(name) != "date":
-                    raise ValueError
-                values = days(values.astype("M8[us]"))
-            except ValueError:
-                row = int(np.argmax(column.codes >= 0)) if self.chunk.rows else 0
-                example = (
-                    f": {row_name(self.chunk.start + row)} has {values[column.codes[row]]!r}" if self.chunk.rows else ""
-                )
-                raise BetahatError(f"Column {name!r} must hold numbers here, but holds text{example}.") from None
-        return Labels(column.codes, values).numbers()
+        if (values := column.numbers()) is None:
+            is_word = np.array([not are_truths([label]) for label in column.labels] + [False])[column.codes]
+            row = int(is_word.argmax()) if is_word.any() else None
+            example = (
+                "" if row is None else f": {row_name(self.chunk.start + row)} has {column.labels[column.codes[row]]!r}"
+            )
+            raise BetahatError(f"Column {name!r} must hold numbers here, but holds text{example}.")
+        return values
 
     def labels(self, variable: Node) -> Labels:
         """A factor's value in each row."""
         inner = unwrapped(variable)
         if inner.kind == "name":
-            return labels_of(self.chunk.columns[inner.value], self.kinds.get(inner.value))
+            kind, zone, *_ = self.types.get(inner.value, PLAIN["number"])
+            return labels_of(self.chunk.columns[inner.value], kind).with_iso_dates(zone)
         values = rounded(self.value(inner))
         if is_comparison(inner):
             return Labels(np.where(values == values, values, -1).astype(np.int32), np.array([False, True]))
@@ -158,27 +135,19 @@ class Evaluator:
         return result
 
     def _compare(self, node: Node) -> Array:
-        compare, sides = _OPERATORS[node.value[0]], [unwrapped(part) for part in node.parts]
-        for text, other, flipped in ((sides[1], sides[0], False), (sides[0], sides[1], True)):
-            if text.kind == "string" and other.kind == "name":
-                if self.kinds.get(other.value) == "date":
-                    values, day = self.value(other), _day(text)
-                    return (compare(day, values) if flipped else compare(values, day)) + 0 * values
-                if node.value[0] not in ("==", "!="):
-                    raise BetahatError(f"In {node.text}, text can only be compared with == or !=.")
-                codes, labels, _ = self.labels(other)
-                return np.array([*(compare(level_text(label), text.value) for label in labels.tolist()), np.nan])[codes]
-        a, b = (rounded(self.value(side)) for side in sides)
-        return compare(a, b) + (0 * a + 0 * b)
+        sign = node.value[0]
+        if (test := level_test(node, self.types)) is not None:
+            column = labels_of(self.chunk.columns[test.name])
+            return np.append(test.matches(column) == (sign == "=="), np.nan)[column.codes]
+        left, right = map(unwrapped, node.parts)
+        a, b = self._operand(left, right, sign), self._operand(right, left, sign)
+        return _OPERATORS[sign](a, b) + (0 * a + 0 * b)
 
-
-def _day(text: Node) -> Any:
-    try:
-        return days(np.array(text.value, "M8[us]"))
-    except ValueError:
-        raise BetahatError(
-            f"{text.text} is compared with dates, so write it as year-month-day, like '2024-03-01'."
-        ) from None
+    def _operand(self, side: Node, other: Node, sign: str) -> Any:
+        if side.names() or other.kind != "name":
+            return rounded(self.value(side))
+        number = None if side.kind == "string" else float(rounded(self.value(side)))
+        return comparable(side, number, other.value, self.types[other.value], sign in ("==", "!="))
 
 
 def split(value: Number) -> tuple[Array, Array | None]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import Labels, Level, level_text
+from betahat.columns import TRUTHS, Labels, Level, are_truths, level_text
 from betahat.core.block import Array
 from betahat.errors import BetahatError, suggestion
 from betahat.formula.functions import FACTOR, options
@@ -14,7 +15,7 @@ from betahat.formula.structure import variable_label
 from betahat.formula.syntax import Node
 from betahat.limits import MOST_COLUMNS
 
-_BOOLEANS = {"yes": "true", "no": "false"}
+UNKNOWN = -2
 
 
 class Levels(NamedTuple):
@@ -30,11 +31,11 @@ class Levels(NamedTuple):
         labels = column.labels
         if len(labels) > MOST_COLUMNS:
             labels = labels[np.unique(column.codes[column.codes >= 0])]
-        return Levels(variable_label(factor), tuple(labels[: MOST_COLUMNS + 1].tolist()), column.declared)._checked()
+        return Levels(variable_label(factor), tuple(labels[: MOST_COLUMNS + 1].tolist()), column.declared)._tidied()
 
     def merge(self, other: Levels) -> Levels:
-        if other.values == self.values:
-            return self
+        if other.values == self.values or not self.values:
+            return self if self.values else other
         known = set(self.values)
         places = self.places(other.values)
         values = [
@@ -43,9 +44,14 @@ class Levels(NamedTuple):
         ]
         if any(isinstance(value, str) for value in values):
             values = [level_text(value) for value in values]
-        return Levels(self.name, tuple(values if self.declared else sorted(values)), self.declared)._checked()
+        return Levels(self.name, tuple(values if self.declared else sorted(values)), self.declared)._tidied()
 
-    def _checked(self) -> Levels:
+    def _tidied(self) -> Levels:
+        """Yes and no are two levels, however they are spelt."""
+        if are_truths(self.values):
+            truths = {_truth(value): value for value in reversed(self.values)}
+            order = dict.fromkeys(map(_truth, self.values)) if self.declared else sorted(truths)
+            return self._replace(values=tuple(truths[truth] for truth in order))
         if len(self.values) > MOST_COLUMNS:
             raise BetahatError(
                 f"{self.name!r} has more than {MOST_COLUMNS:,} distinct values, the limit for a category. "
@@ -74,7 +80,10 @@ class Levels(NamedTuple):
     def places(self, labels: list[Level] | tuple[Level, ...], loosely: bool = False) -> list[int]:
         """Each label's place among the levels, or -1. `6` matches `"6"`; `loosely`, case and spacing may differ too."""
         found = [-1] * len(labels)
-        for spelling in (lambda level: level, level_text, _loose)[: 2 + loosely]:
+        spellings: list[Callable[[Level], Level]] = [lambda level: level, level_text]
+        if are_truths(self.values):
+            spellings.append(_truth)
+        for spelling in [*spellings, _loose] if loosely else spellings:
             index: dict[Level, int] = {}
             for place, level in enumerate(self.values):
                 index[spelling(level)] = -1 if spelling(level) in index else place
@@ -87,16 +96,20 @@ class Levels(NamedTuple):
         return found
 
     def codes(self, column: Labels, new_rows: bool) -> Array:
-        """Each row's level, or -1 if it is missing, or -2 if the level is unknown."""
+        """Each row's level, or -1 if it is missing, or `UNKNOWN`."""
         labels = tuple(column.labels.tolist())
         if labels == self.values and not (new_rows and self.unused):
             return column.codes
         places = [
-            -2 if place < 0 or (new_rows and place in self.unused) else place for place in self.places(labels, new_rows)
+            UNKNOWN if place < 0 or (new_rows and place in self.unused) else place
+            for place in self.places(labels, new_rows)
         ]
         return np.array([*places, -1], np.int32).take(column.codes)
 
 
 def _loose(level: Level) -> str:
-    text = " ".join(level_text(level).split()).casefold()
-    return _BOOLEANS.get(text, text)
+    return " ".join(level_text(level).split()).casefold()
+
+
+def _truth(level: Level) -> Level:
+    return (TRUTHS | {"0": False, "1": True}).get(_loose(level), level)

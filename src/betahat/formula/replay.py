@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import Chunk, Labels, is_missing, level_text, row_name, take
+from betahat.columns import Chunk, Labels, is_missing, row_name, take
 from betahat.core.block import Array, Block
 from betahat.core.double import Number, rounded, widen
 from betahat.errors import BetahatError, DataChangedError
 from betahat.formula.design import Design, Product
 from betahat.formula.evaluation import Evaluator, split
+from betahat.formula.levels import UNKNOWN
 from betahat.formula.structure import Structure
-from betahat.formula.syntax import Node
 
-_WEIGHT_RANGE = 1e-100, 1e100
+LEAST_WEIGHT = 1e-100
 
 
 class Replayed(NamedTuple):
@@ -25,12 +25,13 @@ class Replayed(NamedTuple):
     frequency: Array | None
     offset: Array | None
     codes: dict[str, Array]  # by the factor's text
+    unknown: dict[str, Labels]  # likewise, the levels of new rows that the model lacks, and -1 in other rows
 
 
 def replay(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool = False) -> Replayed:
     """`new_rows` are to be predicted, and so have no response, weights or clusters."""
     structure, spec = design.structure, design.structure.spec
-    evaluator = Evaluator(chunk, structure.kinds, design.learned, precise)
+    evaluator = Evaluator(chunk, structure.types, design.learned, precise)
     block = Block(
         design.predict_layout if new_rows else design.layout, [], chunk.rows, start=chunk.start, bulk=chunk.bulk
     )
@@ -54,13 +55,16 @@ def replay(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool =
     if structure.weight_columns and not new_rows:
         weights, frequency = checked_weights(evaluator, spec.weights), checked_weights(evaluator, spec.frequency, True)
         block.weights = weights if frequency is None else frequency if weights is None else weights * frequency
-    codes = {factor.text: _codes(design, evaluator, factor, new_rows) for factor in structure.factors}
+    codes, unknown = {}, {}
+    for factor in structure.factors:
+        levels, column = design.levels[factor.text], evaluator.labels(factor)
+        found = codes[factor.text] = levels.codes(column, new_rows)
+        if found is not column.codes and found.min(initial=0) == UNKNOWN:
+            if not new_rows:
+                raise DataChangedError
+            unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, -1))
     gaps = [found < 0 for found in codes.values() if found.min(initial=0) < 0]
-    gaps += [
-        gap
-        for name in (() if new_rows else (*spec.clusters, *spec.required))
-        if (gap := is_missing(chunk.columns[name])).any()
-    ]
+    gaps += [gap for name in (() if new_rows else spec.clusters) if (gap := is_missing(chunk.columns[name])).any()]
     if new_rows and offset is not None:
         gaps.append(~np.isfinite(rounded(offset)))
     if gaps:
@@ -73,7 +77,7 @@ def replay(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool =
         block.codes.append(cell)
     if design.scale is not None:
         block = block.scaled(np.array(design.scale[: block.layout.inputs]))
-    return Replayed(block, weights, frequency, None if offset is None else rounded(offset), codes)
+    return Replayed(block, weights, frequency, None if offset is None else rounded(offset), codes, unknown)
 
 
 def _dense(evaluator: Evaluator, numeric: Product) -> Number:
@@ -82,28 +86,13 @@ def _dense(evaluator: Evaluator, numeric: Product) -> Number:
     return reduce(evaluator.product, (evaluator.columns(variable)[j] for variable, j in numeric))
 
 
-def _codes(design: Design, evaluator: Evaluator, factor: Node, new_rows: bool) -> Array:
-    levels, column = design.levels[factor.text], evaluator.labels(factor)
-    codes = levels.codes(column, new_rows)
-    if codes is not column.codes and codes.min(initial=0) == -2:
-        if not new_rows:
-            raise DataChangedError
-        row = int(codes.argmin())
-        label = column.labels.tolist()[column.codes[row]]
-        raise BetahatError(
-            f"In {row_name(evaluator.chunk.start + row)}, {levels.name!r} is {level_text(label)!r}, "
-            f"a level that the model was not fitted on. {levels.offer(label)}"
-        )
-    return codes
-
-
 def checked_weights(evaluator: Evaluator, name: str | None, counts: bool = False) -> Array | None:
     """A column of weights as float64, or an error for the first that cannot be one."""
     if name is None:
         return None
     given = evaluator.numbers(name)
     values = np.ascontiguousarray(given, np.float64)
-    least, most = _WEIGHT_RANGE
+    least, most = LEAST_WEIGHT, 1 / LEAST_WEIGHT
     wrong, rule = None, ""
     if not (values.min(initial=1.0) >= least and values.max(initial=1.0) <= most):
         wrong, rule = (
@@ -129,13 +118,13 @@ def missing_values(design: Design, chunk: Chunk, left_out: Array, new_rows: bool
     columns = {name: take(chunk.columns[name], left_out) for name in request.names}
     gaps = {name: gap for name, column in columns.items() if (gap := is_missing(column)).any()}
     explained = reduce(np.logical_or, gaps.values(), np.zeros(len(left_out), bool))
-    evaluator = Evaluator(Chunk(columns, len(left_out)), structure.kinds, design.learned, False)
+    evaluator = Evaluator(Chunk(columns, len(left_out)), structure.types, design.learned, False)
     for name in () if new_rows else structure.weight_columns:
         explained = explained | (evaluator.numbers(name) == 0)
     if not explained.all():
         row = int(explained.argmin())
         alone = Chunk({name: take(column, slice(row, row + 1)) for name, column in columns.items()}, 1)
-        fault = _fault(structure, Evaluator(alone, structure.kinds, design.learned, False))
+        fault = _fault(structure, Evaluator(alone, structure.types, design.learned, False))
         raise BetahatError(f"In {row_name(chunk.start + int(left_out[row]))}, {fault}")
     return gaps
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from betahat.columns import LABEL_KINDS, Kind, Request
+from betahat.columns import LABEL_KINDS, ColumnType, Request
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
-from betahat.formula.evaluation import is_comparison, unwrapped
+from betahat.formula.comparisons import is_comparison, level_test
 from betahat.formula.functions import FACTOR, is_learned
-from betahat.formula.syntax import Node, name_node, parse_formula, refuse
+from betahat.formula.syntax import Node, name_node, parse_formula, refuse, unwrapped
 from betahat.formula.terms import Term, check_arithmetic, expand
 
 
@@ -18,13 +19,15 @@ class Spec(NamedTuple):
     """A model as plain values: the key of the cache, and what a model file stores."""
 
     formula: str
-    kinds: tuple[tuple[str, Kind], ...]  # of every column that the formula names or a dot stands for
+    types: tuple[tuple[str, ColumnType], ...]  # of every column that the formula names or a dot stands for
     dot: tuple[str, ...] = ()
     responses: tuple[str, ...] = ()  # several columns, in place of the left side
     weights: str | None = None
     frequency: str | None = None
     clusters: tuple[str, ...] = ()
-    required: tuple[str, ...] = ()  # other columns that a row must have
+    indexes: tuple[str, ...] = ()  # stored row labels, which the dot passed over
+    constants: tuple[tuple[str, str], ...] = ()  # factors that the dot passed over, each with its only level
+    remarks: tuple[str, ...] = ()  # what reading the data passed over
 
 
 @lru_cache(maxsize=256)
@@ -36,7 +39,8 @@ class Structure:
     """Terms, their variables, and the columns that each kind of pass reads."""
 
     def __init__(self, spec: Spec) -> None:
-        self.spec, self.kinds = spec, dict(spec.kinds)
+        self.spec, self.types = spec, dict(spec.types)
+        self.kinds = {name: found.kind for name, found in spec.types}
         left, right = parse_formula(spec.formula)
         check_arithmetic(spec.formula, left)
         self.responses = tuple(map(name_node, spec.responses)) or (left,)
@@ -55,7 +59,9 @@ class Structure:
         self.learned = list(
             dict.fromkeys(n for expression in self.expressions for n in expression.walk() if is_learned(n))
         )
-        self.has_dates = "date" in self.kinds.values()
+        self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
+        tests = (level_test(node, self.types) for expression in self.expressions for node in expression.walk())
+        self.level_tests = list(dict.fromkeys(filter(None, tests)))
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,9 +81,17 @@ class Structure:
     def _request(self, names: tuple[str, ...], chunk_rows: int | None) -> Request:
         bare = [unwrapped(factor) for factor in self.factors]
         labels = {node.value for node in bare if node.kind == "name"} | set(self.spec.clusters)
-        computed = [node for node in bare if node.kind != "name"]
-        numbers = {*_names(*self.numeric, *self.offsets, *self.responses, *computed), *self.weight_columns}
+        labels |= {test.name for test in self.level_tests}
+        computed = (*self.numeric, *self.offsets, *self.responses, *(node for node in bare if node.kind != "name"))
+        numbers = {*self.weight_columns, *(name for node in computed for name in self._used_as_numbers(node))}
         return Request(names, frozenset(labels - numbers).intersection(names), chunk_rows)
+
+    def _used_as_numbers(self, node: Node) -> Iterator[str]:
+        if node.kind == "name":
+            yield node.value
+        elif level_test(node, self.types) is None:
+            for part in node.parts[:1] if node.kind == "call" else node.parts:
+                yield from self._used_as_numbers(part)
 
     @cached_property
     def _chunk_rows(self) -> int | None:
@@ -88,13 +102,7 @@ class Structure:
 
     @cached_property
     def fit_request(self) -> Request:
-        names = (
-            *self.predictors,
-            *_names(*self.responses),
-            *self.weight_columns,
-            *self.spec.clusters,
-            *self.spec.required,
-        )
+        names = (*self.predictors, *_names(*self.responses), *self.weight_columns, *self.spec.clusters)
         return self._request(tuple(dict.fromkeys(names)), self._chunk_rows)
 
     @cached_property
@@ -103,7 +111,9 @@ class Structure:
 
     @cached_property
     def factor_request(self) -> Request:
-        return self._request(_names(*self.factors), None)
+        return self._request(
+            tuple(dict.fromkeys((*_names(*self.factors), *(test.name for test in self.level_tests)))), None
+        )
 
     @cached_property
     def plain(self) -> bool:
@@ -128,12 +138,28 @@ class Structure:
             earlier.append(whole)
         return found
 
+    def formula_with(self, transform: str | None = None, add: Sequence[str] = (), drop: Sequence[Term] = ()) -> str:
+        """The formula with a function of its left side, and with more or fewer terms."""
+        left, right = self.responses[0].text, parse_formula(self.spec.formula)[1].text
+        if drop and self.spec.dot:
+            right = " - ".join((right, *map(term_text, drop)))
+        elif drop:
+            right = " + ".join(self._parts(drop))
+        right = " + ".join(part for part in (right, *add) if part)
+        return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}"
+
+    def _parts(self, drop: Sequence[Term] = ()) -> list[str]:
+        terms = [term_text(term) for term in self.terms if term not in drop]
+        return [*([] if self.intercept else ["0"]), *terms, *(offset.text for offset in self.offsets)]
+
     @cached_property
     def expanded_formula(self) -> str:
         """The formula with a plain list of terms, to which more can be added."""
-        terms = [":".join(variable.text for variable in term) for term in self.terms]
-        parts = [*([] if self.intercept else ["0"]), *terms, *(offset.text for offset in self.offsets)]
-        return f"{self.responses[0].text} ~ {' + '.join(parts) or '1'}"
+        return f"{self.responses[0].text} ~ {' + '.join(self._parts()) or '1'}"
+
+
+def term_text(term: Term) -> str:
+    return ":".join(variable.text for variable in term)
 
 
 def variable_label(variable: Node) -> str:

@@ -66,6 +66,13 @@ def power_node(base: Node, exponent: Node) -> Node:
     return Node(f"{base.text}^{exponent.text}", "power", parts=(base, exponent), position=base.position)
 
 
+def unwrapped(node: Node) -> Node:
+    """Without the brackets and calls that change no value."""
+    while node.kind == "group" or node.calls("I", "offset", "C", "factor"):
+        node = node.parts[0]
+    return node
+
+
 def refuse(formula: str, position: int, reason: str) -> NoReturn:
     """Raise an error that points at a place in the formula."""
     start = max(0, position - 50)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.double import rounded
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.formula.structure import term_label
@@ -26,9 +27,9 @@ def anova_columns(model: Model, covariance: Covariance, kind: int) -> dict[str, 
         coordinates += model.solution.shift[-1] * model.basis.constant()
     terms = np.array([coefficient.term for coefficient in model.design.coefficients])
     rows = []
-    for number, directions in (_sequential if kind == 1 else _marginal)(model, terms):
+    for number, directions, tested in _sequential(model, terms) if kind == 1 else _marginal(model, terms, covariance):
         along = directions @ coordinates
-        test = wald(covariance, directions, in_sigmas(model, along))
+        test = wald(covariance, tested, in_sigmas(model, tested @ coordinates))
         sum_sq = float(along @ along) * unit * unit if len(along) else np.nan
         rows.append((term_label(model.design.structure.terms[number]), len(along), sum_sq, test.f, test.p))
     rows.append(("Residuals", model.df_resid, float(model.solution.sse[0]) * unit * unit, np.nan, np.nan))
@@ -40,22 +41,30 @@ def _orthonormal(contrasts: Array) -> Array:
     return np.linalg.qr(contrasts.T)[0].T
 
 
-def _sequential(model: Model, terms: Array) -> Iterator[tuple[int, Array]]:
+def _sequential(model: Model, terms: Array) -> Iterator[tuple[int, Array, Array]]:
     """The contrasts of the last columns span what is orthogonal to the first, so work from the end."""
     terms = terms[~model.aliased]
     directions = _orthonormal(model.contrasts[~model.aliased][::-1])[::-1]
     for number in np.unique(terms[terms >= 0]):
-        yield number, directions[terms == number]
+        yield number, directions[terms == number], directions[terms == number]
 
 
-def _marginal(model: Model, terms: Array) -> Iterator[tuple[int, Array]]:
+def _marginal(model: Model, terms: Array, covariance: Covariance) -> Iterator[tuple[int, Array, Array]]:
     sets = [frozenset(term) for term in model.design.structure.terms]
     for number, own in enumerate(sets):
         containing = np.isin(terms, [other for other in range(number + 1, len(sets)) if own < sets[other]])
         inner, outer = _lost_without(model, containing), _lost_without(model, containing | (terms == number))
         if len(inner):
             outer = np.linalg.svd(outer - outer @ inner.T @ inner, full_matrices=False)[2][: len(outer) - len(inner)]
-        yield number, outer
+        yield number, outer, _uncorrelated(outer, inner, covariance)
+
+
+def _uncorrelated(directions: Array, others: Array, covariance: Covariance) -> Array:
+    """As car has it, a term is tested in the part that its interactions do not predict under the fit's covariance."""
+    if covariance.middle is None or not (len(directions) and len(others)):
+        return directions
+    image = others @ (rounded(covariance.middle) + (0.0 if covariance.unseen is None else covariance.unseen))
+    return _orthonormal(directions - np.linalg.lstsq(image @ others.T, image @ directions.T, 1e-11)[0].T @ others)
 
 
 def _lost_without(model: Model, removed: Array) -> Array:

@@ -27,8 +27,7 @@ def cluster_places(projection: Projection, names: Sequence[str]) -> tuple[Keys, 
     return crossed([column.codes for column in columns], [column.labels for column in columns])
 
 
-def cluster_scores(clusters: Sequence[str], factors: Sequence[tuple[str, int]], projection: Projection) -> Several:
-    """`factors` holds the text and number of levels of each factor that is a term of its own."""
+def cluster_scores(clusters: Sequence[str], projection: Projection) -> Several:
     multipliers, found = score_factors(projection), Several()
     scores = projection.coordinates * multipliers
     for names in groupings(clusters):
@@ -40,8 +39,9 @@ def cluster_scores(clusters: Sequence[str], factors: Sequence[tuple[str, int]], 
                 [places, projection.lead], [np.arange(len(keys[0])), np.arange(len(projection.lead_weight))]
             )
             found["lead", names] = KeyedSums.of((*(key[cluster] for key in keys), cell), pairs, [multipliers])
-        for text, size in factors if len(names) == 1 else ():
-            found[text, names] = Homes.of(projection.replayed.codes[text][projection.used], size, keys[0], places)
+        block = projection.replayed.block
+        for term, codes in enumerate(block.codes if len(names) == 1 else ()):
+            found[term, names] = Homes.of(codes[projection.used], block.layout.coded[term].cells, keys[0], places)
     return found
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.double import Number, rounded
 from betahat.errors import BetahatError, suggestion
 from betahat.fitting.model import Model
 
@@ -69,7 +70,7 @@ class Covariance:
     unit_se: Array  # per coefficient, in the design's scaled units; NaN if aliased or withheld
     df: Array  # per coefficient
     common_df: float  # for joint tests and mean intervals
-    middle: Array | None = None  # rank × rank; None for the identity
+    middle: Number | None = None  # rank × rank; None for the identity
     unseen: Array | None = None  # rank × rank: directions whose variance the residuals cannot show
     lags: int | None = None
     notes: tuple[str, ...] = ()
@@ -77,7 +78,7 @@ class Covariance:
 
     def of(self, contrasts: Array) -> Array:
         """The covariance matrix of some contrasts, with NaN for those withheld."""
-        found = contrasts @ contrasts.T if self.middle is None else contrasts @ self.middle @ contrasts.T
+        found = contrasts @ contrasts.T if self.middle is None else rounded(contrasts @ self.middle @ contrasts.T)
         withheld = is_unseen(contrasts, self.unseen) | (found.diagonal() < 0)
         found[withheld], found[:, withheld] = np.nan, np.nan
         return found

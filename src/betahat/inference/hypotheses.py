@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -40,13 +41,27 @@ class Test:
     high: float = np.nan
 
 
-def test_hypothesis(model: Model, covariance: Covariance, hypothesis: str | Sequence[str], level: float) -> Test:
-    texts = [hypothesis] if isinstance(hypothesis, str) else list(hypothesis)
+def test_hypothesis(model: Model, covariance: Covariance, hypothesis: Any, level: float) -> Test:
+    texts = list(hypothesis) if np.iterable(hypothesis) and not isinstance(hypothesis, str) else [hypothesis]
+    if not all(isinstance(text, str) for text in texts):
+        weights = _matrix(model, texts)
+        return test_restrictions(model, covariance, weights, np.zeros(len(weights)), "L b = 0", level)
     rows = [row for text in texts for row in _restrictions(model, text)]
     if not rows:
         raise BetahatError("The hypothesis is empty. Write one such as 'a = b' or 'a = 0, b = 0'.")
     restrictions = np.array(rows)
     return test_restrictions(model, covariance, restrictions[:, :-1], -restrictions[:, -1], ", ".join(texts), level)
+
+
+def _matrix(model: Model, rows: list[Any]) -> Array:
+    names = model.design.names
+    with suppress(TypeError, ValueError):
+        weights = np.array(rows, np.float64, ndmin=2)
+        if weights.shape[1:] == (len(names),) and np.isfinite(weights).all():
+            return weights
+    raise BetahatError(
+        f"A hypothesis is text such as 'a = b', or a matrix with a number for each coefficient: {listing(names)}."
+    )
 
 
 def test_restrictions(
@@ -56,13 +71,11 @@ def test_restrictions(
     unit = model.response_units[0]
     gaps = weights @ np.nan_to_num(model.coef[:, 0]) - values
     given, weights = weights, weights * (model.coef_units[:, 0] / unit)
-    if (nulls := model.null_vectors).size:
-        unknowable = (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
-        if unknowable.any():
-            names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
-            raise BetahatError(
-                f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
-            )
+    if (unknowable := undetermined(model, given)).any():
+        names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
+        raise BetahatError(
+            f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
+        )
     sizes = np.abs(weights).max(axis=1)
     contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts
     directions, triangle = np.linalg.qr(contrasts.T)
@@ -75,6 +88,12 @@ def test_restrictions(
     estimate, se = float(gaps[0]), combination_se(model, covariance, given[0])
     reach = float(t_critical(level, result.df_resid)) * se
     return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach)
+
+
+def undetermined(model: Model, weights: Array) -> Array:
+    """Per aliased column, whether some of these combinations of the coefficients depend on it."""
+    weights, nulls = weights * (model.coef_units[:, 0] / model.response_units[0]), model.null_vectors
+    return (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
 
 
 def combination_se(model: Model, covariance: Covariance, weights: Array) -> float:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from betahat.columns import Chunk, Request
 from betahat.core.block import Array
+from betahat.core.double import Double, rounded
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import NewRows
-from betahat.formula.evaluation import Evaluator, unwrapped
+from betahat.formula.evaluation import Evaluator
 from betahat.formula.replay import checked_weights
+from betahat.formula.syntax import unwrapped
 from betahat.inference.covariance import Covariance
 from betahat.inference.distributions import t_critical
 
@@ -42,6 +44,7 @@ class Intervals:
     of_mean: bool
     spread: VaryingSpread | None
     weights: str | None  # the column of the new rows' weights
+    unknown: str = "error"
 
     def request(self) -> Request:
         request = self.model.design.structure.predict_request
@@ -49,8 +52,8 @@ class Intervals:
         weights = () if self.weights is None or self.weights in request.names else (self.weights,)
         return request._replace(names=request.names + weights, chunk_rows=most)
 
-    def __call__(self, chunk: Chunk) -> dict[str, Array]:
-        model, new = self.model, NewRows(self.model, chunk)
+    def __call__(self, chunk: Chunk) -> dict[str, Any]:
+        model, new = self.model, NewRows(self.model, chunk, unknown=self.unknown)
         sigma = model.scaled_sigma[0] * model.response_units[0]
         reach = t_critical(self.level, self.covariance.common_df) * sigma * np.sqrt(self._mean_variance(new))
         if not self.of_mean:
@@ -63,7 +66,7 @@ class Intervals:
             # Each part keeps its own degrees of freedom, which few clusters make very different.
             reach = np.hypot(reach, noise if weights is None else noise / np.sqrt(weights))
         prediction = new.predictions[0]
-        found = {"prediction": prediction, "low": prediction - reach, "high": prediction + reach}
+        found: dict[str, Any] = {"prediction": prediction, "low": prediction - reach, "high": prediction + reach}
         found["extrapolated"] = new.extrapolated()
         if (inverse := original_scale(model)) is not None:
             function = _INVERSES[inverse[0]]
@@ -72,7 +75,7 @@ class Intervals:
                 "median_low": function(found["low"]),
                 "median_high": function(found["high"]),
             }
-        return found
+        return found | {"note": new.reasons()}
 
     def _mean_variance(self, new: NewRows) -> Array:
         """In units of sigma squared. Directions that a robust covariance cannot see get the classical variance."""
@@ -83,6 +86,8 @@ class Intervals:
         if self.covariance.unseen is not None:
             middle = middle + self.covariance.unseen
         image = middle[cells:, cells:] @ rest
+        if isinstance(image, Double):
+            return rounded((image * rest).sum(axis=0))
         if lead is None:
             return np.einsum("ij,ij->j", rest, image)
         image += (2 * middle[cells:, :cells] / np.sqrt(weight))[:, lead]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array, Block, Coded, Layout
-from betahat.core.double import rounded
+from betahat.core.double import Double, Number, rounded, row_products
 from betahat.core.moments import Moments
 from betahat.core.summing import block_moments
 from betahat.fitting.rows import Projection
@@ -22,14 +23,14 @@ _ROWS_NAMED = 5
 class Square(NamedTuple):
     """A symmetric matrix over the basis, whose block for the lead's many directions stays sparse."""
 
-    rest: Array
+    rest: Number
     cross: Any = 0.0  # lead × rest
     lead: Any = 0.0
 
     def merge(self, other: Square) -> Square:
         return Square(self.rest + other.rest, self.cross + other.cross, self.lead + other.lead)
 
-    def dense(self) -> Array:
+    def dense(self) -> Number:
         if not np.ndim(self.cross):
             return self.rest
         return np.block([[self.lead.toarray(), self.cross], [self.cross.T, self.rest]])
@@ -51,9 +52,10 @@ class Scores(NamedTuple):
 
         return Scores(np.concatenate((self.rest, other.rest)), sparse.vstack((self.lead, other.lead), format="csr"))
 
-    def squared(self) -> Square:
+    def squared(self, precise: bool = False) -> Square:
+        """`precise` keeps a small variance that stands beside a far larger one. It is not for fits with a lead."""
         if self.lead is None:
-            return Square(self.rest.T @ self.rest)
+            return Square(row_products(Double(self.rest.T) if precise else self.rest.T, self.rest.T))
         return Square(self.rest.T @ self.rest, self.lead.T @ self.rest, self.lead.T @ self.lead)
 
 
@@ -82,14 +84,27 @@ def weighted_square(projection: Projection, weights: Array) -> Square:
     return Square(rest, cross, sparse.diags_array(sums[:, 0] / projection.lead_weight, format="csr"))
 
 
+def precise_square(projection: Projection, weights: Array) -> Square:
+    return Scores((projection.coordinates * np.sqrt(weights)).T).squared(precise=True)
+
+
+class Least(NamedTuple):
+    value: float
+
+    def merge(self, other: Least) -> Least:
+        return min(self, other)
+
+
 class FirstRows(NamedTuple):
-    """How many rows there are of some kind, and the positions of the first few."""
+    """How many rows there are of some kind, and the positions and weighted coordinates of the first few."""
 
     total: int
     positions: list[int]
+    coordinates: Array
 
     def merge(self, other: FirstRows) -> FirstRows:
-        return FirstRows(self.total + other.total, (self.positions + other.positions)[:_ROWS_NAMED])
+        coordinates = np.hstack((self.coordinates, other.coordinates))[:, :_ROWS_NAMED]
+        return FirstRows(self.total + other.total, (self.positions + other.positions)[:_ROWS_NAMED], coordinates)
 
 
 class DesignSquare(NamedTuple):
@@ -113,33 +128,48 @@ def hc_meat(power: int, square_of: Callable[[Projection, Array], Any], projectio
         weights /= projection.frequency
     found = Several()
     if power:
-        spare = 1 - projection.leverage
-        if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:
-            alone = np.flatnonzero(projection.leverage > FULL_LEVERAGE)
-            spare[alone], marks = np.inf, np.zeros(projection.rows)
-            marks[alone] = 1.0 if projection.weights is None else projection.weights[alone]
-            found["unseen"] = square_of(projection, marks)
-            found["rows"] = FirstRows(len(alone), projection.positions[alone[:_ROWS_NAMED]].tolist())
+        spare, found = 1 - projection.leverage, lone_rows(square_of, projection)
+        if found:
+            spare[spare < 1 - FULL_LEVERAGE] = np.inf
+        found["spare"] = Least(spare.min(initial=1.0))
         weights /= spare if power == 1 else spare * spare
     found["meat"] = square_of(projection, weights)
     return found
+
+
+def lone_rows(square_of: Callable[[Projection, Array], Any], projection: Projection) -> Several:
+    """The rows of leverage 1, and the directions that rest on them."""
+    if projection.leverage.max(initial=0.0) <= FULL_LEVERAGE:
+        return Several()
+    alone, marks = np.flatnonzero(projection.leverage > FULL_LEVERAGE), np.zeros(projection.rows)
+    marks[alone] = 1.0 if projection.weights is None else projection.weights[alone]
+    first = alone[:_ROWS_NAMED]
+    coordinates = projection.all_coordinates(first) * np.sqrt(marks[first])
+    rows = FirstRows(len(alone), projection.positions[first].tolist(), coordinates)
+    return Several(unseen=square_of(projection, marks), rows=rows)
 
 
 class Lagged(NamedTuple):
     """The HAC meat of a stretch of rows, with the scores at its ends that pair with its neighbours'."""
 
     lags: int
+    precise: bool
     meat: Square
     head: Scores
     tail: Scores
 
     def merge(self, other: Lagged) -> Lagged:
         # The pairs across the border are those of the joined ends, less the pairs within each end.
-        within = _bartlett(self.tail, self.lags).merge(_bartlett(other.head, self.lags))
-        border = _bartlett(self.tail.followed_by(other.head), self.lags).merge(Square(*(-part for part in within)))
+        bartlett = partial(_bartlett, self.lags, self.precise)
+        within = bartlett(self.tail).merge(bartlett(other.head))
+        border = bartlett(self.tail.followed_by(other.head)).merge(Square(*(-part for part in within)))
         head, tail = self.head.followed_by(other.head), self.tail.followed_by(other.tail)
         return Lagged(
-            self.lags, self.meat.merge(other.meat).merge(border), _ends(head, self.lags)[0], _ends(tail, self.lags)[1]
+            self.lags,
+            self.precise,
+            self.meat.merge(other.meat).merge(border),
+            _ends(head, self.lags)[0],
+            _ends(tail, self.lags)[1],
         )
 
 
@@ -147,7 +177,7 @@ def _ends(scores: Scores, lags: int) -> tuple[Scores, Scores]:
     return scores.take(slice(lags)), scores.take(slice(max(0, len(scores.rest) - lags), None))
 
 
-def hac_meat(lags: int, projection: Projection) -> Lagged:
+def hac_meat(lags: int, precise: bool, projection: Projection) -> Lagged:
     factors, lead = score_factors(projection), None
     if projection.lead is not None:
         from scipy import sparse
@@ -157,10 +187,10 @@ def hac_meat(lags: int, projection: Projection) -> Lagged:
             (values, projection.lead, np.arange(projection.rows + 1)), (projection.rows, len(projection.lead_weight))
         )
     scores = Scores((projection.coordinates * factors).T, lead)
-    return Lagged(lags, _bartlett(scores, lags), *_ends(scores, lags))
+    return Lagged(lags, precise, _bartlett(lags, precise, scores), *_ends(scores, lags))
 
 
-def _bartlett(scores: Scores, lags: int) -> Square:
+def _bartlett(lags: int, precise: bool, scores: Scores) -> Square:
     """Bartlett's weights are the overlaps of windows of lags + 1 rows, so the cost does not grow with the lags."""
     rows, window = len(scores.rest), lags + 1
     running = np.zeros((scores.rest.shape[1], rows + 2 * window - 1))
@@ -173,4 +203,6 @@ def _bartlett(scores: Scores, lags: int) -> Square:
         entries = scores.lead.tocoo()
         places = (entries.row[:, None] + np.arange(window)).ravel(), entries.col.repeat(window)
         lead = sparse.csr_array((entries.data.repeat(window), places), (rows + lags, entries.shape[1]))
-    return Square(*(part / window for part in Scores((running[:, window:] - running[:, :-window]).T, lead).squared()))
+    return Square(
+        *(part / window for part in Scores((running[:, window:] - running[:, :-window]).T, lead).squared(precise))
+    )

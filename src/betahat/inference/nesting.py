@@ -19,15 +19,20 @@ from betahat.inference.wald import FTest, fitted_coordinates, in_sigmas, wald
 
 
 def same_rows(a: Model, b: Model) -> bool:
-    """The constant's probe tells which rows were used and with what weights, and the response's what they held."""
-    first, second = a.moments, b.moments
-    size = np.sqrt(rounded(first.products)[0, 0])
+    """The constant's probe tells which rows were used and with what weights, and the response's what they held.
+
+    Rows in no fixed order have a probe of NaN, and are judged by their sums alone.
+    """
+    first, second = a.moments, b.moments.shifted_to(np.append(b.moments.shift[:-1], a.moments.shift[-1]))
+    sums = [rounded(moments.products)[0] for moments in (first, second)]
+    size = np.sqrt(sums[0][0])
     if (a.counts.used, a.n) != (b.counts.used, b.n) or abs(first.probe[0] - second.probe[0]) > 1e-9 * size:
         return False
     if a.design.structure.offsets != b.design.structure.offsets:
         return True
-    gap = first.probe[-1] - second.probe[-1] + (first.shift[-1] - second.shift[-1]) * first.probe[0]
-    return bool(abs(gap) <= 1e-9 * np.sqrt(first.spread[-1]) + 1e-13 * first.norms()[-1])
+    slack = 1e-9 * np.sqrt(first.spread[-1]) + 1e-13 * first.norms()[-1]
+    gaps = first.probe[-1] - second.probe[-1], (sums[0][-1] - sums[1][-1]) / size
+    return not any(abs(gap) > slack for gap in gaps) and abs(sums[1][0] / sums[0][0] - 1) < 1e-9
 
 
 def nested_test(small: Model, large: Rows | Model, covariance: Covariance) -> FTest | None:

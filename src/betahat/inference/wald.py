@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.double import rounded
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.inference.covariance import Covariance, is_unseen
@@ -32,7 +33,7 @@ def wald(covariance: Covariance, directions: Array, departures: Array) -> FTest:
     if not count or not np.isfinite(departures).all() or is_unseen(directions, covariance.unseen).any():
         return untestable
     if covariance.middle is not None:
-        matrix = directions @ covariance.middle @ directions.T
+        matrix = rounded(directions @ covariance.middle @ directions.T)
         try:
             triangle = np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:

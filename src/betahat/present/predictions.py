@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.columns import Chunk, Labels, labels_of_days, level_text
+from betahat.columns import Chunk, ColumnType, Labels, labels_of, level_text
 from betahat.fitting.model import Model
 from betahat.fitting.predicting import NewRows
 from betahat.formatting import digits_for, interval, number, percent
@@ -17,7 +17,7 @@ from betahat.inference.intervals import original_scale
 from betahat.present.document import Heading, Paragraph, Part
 from betahat.present.ranges import shown_spread
 from betahat.sources.base import Source
-from betahat.sources.tables import records
+from betahat.sources.tables import Picked, records
 
 if TYPE_CHECKING:
     from betahat.fit import Fit
@@ -30,44 +30,55 @@ def _spread(fit: Fit, kind: str, asked: str | None) -> str:
 
 
 def predictions(
-    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str] = ()
+    fit: Fit,
+    source: Source,
+    level: float,
+    kind: str,
+    spread: str | None,
+    keep: Sequence[str] = (),
+    unknown: str = "error",
 ) -> tuple[list[Columns], list[Part]]:
     """A few predictions, as records and in words."""
-    rows = [row for columns in prediction_chunks(fit, source, level, kind, spread, keep) for row in records(columns)]
+    chunks = prediction_chunks(fit, source, level, kind, spread, keep, unknown)
+    rows = [row for columns in chunks for row in records(columns)]
     return rows, prediction_parts(fit.model, rows, level, kind, _spread(fit, kind, spread))
 
 
 def prediction_chunks(
-    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str]
+    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str], unknown: str
 ) -> Iterator[Columns]:
     """Any number of predictions, a chunk at a time. `keep` names more columns to copy."""
-    results: Callable[[Chunk], Columns] = partial(_each_response, fit.model)
+    results: Callable[[Chunk], Columns] = partial(_each_response, fit.model, unknown)
     request = fit.model.design.structure.predict_request
     if fit.model.design.layout.responses == 1:
-        source, intervals = fit.intervals(source, level, kind, _spread(fit, kind, spread))
+        source, intervals = fit.intervals(source, level, kind, _spread(fit, kind, spread), unknown=unknown)
         results, request = intervals, intervals.request()
     kept = tuple(name for name in keep if name not in request.names)
     request = request._replace(names=kept + request.names, as_labels=request.as_labels | set(kept))
-    dates = {name for name in request.names if source.kind(name) == "date"}
-    return source.map(partial(_with_inputs, request.names, dates, results), request)
+    types = {name: source.column_type(name) for name in request.names}
+    return source.map(partial(_with_inputs, types, results), request)
 
 
-def _each_response(model: Model, chunk: Chunk) -> Columns:
-    return dict(zip(model.design.structure.spec.responses, NewRows(model, chunk).predictions, strict=True))
+def _each_response(model: Model, unknown: str, chunk: Chunk) -> Columns:
+    new = NewRows(model, chunk, unknown=unknown)
+    return dict(zip(model.design.structure.spec.responses, new.predictions, strict=True)) | {"note": new.reasons()}
 
 
-def _with_inputs(names: Sequence[str], dates: set[str], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
+def _with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
     """Each column has one type in every chunk."""
     found, columns = results(chunk), {}
-    for name in names:
+    for name, (kind, zone, *_) in types.items():
+        values: Any
         column = chunk.columns[name]
-        if name in dates and not isinstance(column, Labels):
-            column = labels_of_days(column)
-        if isinstance(column, Labels):
-            values = np.array([*map(level_text, column.labels.tolist()), None], object)[column.codes]
-        else:
+        if kind == "date":
+            column = labels_of(column, kind).with_iso_dates(zone)
+        if not isinstance(column, Labels):
             values = column.astype(np.float64)
-        columns[name + "_input" * (name in found)] = values
+        elif kind in ("number", "float32", "duration") and column.labels.dtype.kind in "iuf":
+            values = Picked(column.codes, column.labels)
+        else:
+            values = Picked(column.codes, np.array(list(map(level_text, column.labels.tolist())), object))
+        columns[f"{name}_input" if name in found else name] = values
     return columns | found
 
 
@@ -84,7 +95,7 @@ def prediction_parts(
             f"{name} = {number(row[name], 12) if isinstance(row[name], float) else row[name]}" for name in names
         )
         if math.isnan(row["prediction"]):
-            parts.append(Paragraph(f"At {given}: no prediction, because a value is missing."))
+            parts.append(Paragraph(f"At {given}: no prediction, because {row['note']}."))
             continue
         parts.append(
             Paragraph(f"At {given}: {response} = {_with_range(row['prediction'], row['low'], row['high'], title)}.")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from betahat.errors import BetahatError
 from betahat.sources.base import Source
 
 if TYPE_CHECKING:
@@ -18,7 +17,4 @@ def shown_spread(fit: Fit) -> str:
 
 def lacks_weights(fit: Fit, new: Source) -> bool:
     """Whether a weighted fit's new rows come without weights, so that only their mean can be bounded."""
-    try:
-        return (column := fit.model.design.structure.spec.weights) is not None and not new.resolve(column)
-    except BetahatError:
-        return True
+    return (column := fit.model.design.structure.spec.weights) is not None and not new.has(column)

@@ -12,6 +12,7 @@ from betahat.errors import listing
 from betahat.fitting.model import Model
 from betahat.formatting import counted, digits_for, interval, number, p_phrase, p_value, percent, share
 from betahat.inference.quality import column_means_and_deviations
+from betahat.present.account import column_notes, conventions, rows_line
 from betahat.present.document import Grid, Paragraph, Part
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def summary_parts(fit: Estimates, level: float = 0.95) -> list[Part]:
     return [
         Paragraph(equation(fit.model), "strong"),
         *coefficient_parts(fit, level),
-        *(Paragraph(line) for line in (*quality_lines(fit), rows_line(fit.model), *notes(fit))),
+        *(Paragraph(line) for line in (*quality_lines(fit), rows_line(fit.model.counts), *notes(fit))),
     ]
 
 
@@ -68,8 +69,13 @@ def coefficient_parts(fit: Estimates, level: float = 0.95) -> list[Part]:
     more = f"The table leaves out {counted(len(fit.names) - len(rows), 'term')}; tidy() and --json have all. " * (
         len(fit.names) > len(rows)
     )
-    df = "Satterthwaite's degrees of freedom" if own_df else f"{covariance.common_df:,.0f} degrees of freedom"
-    return [Grid(header, rows), Paragraph(f"{more}Standard errors: {covariance.label}, with {df}.", "quiet")]
+    df = (
+        "Satterthwaite's degrees of freedom"
+        if own_df
+        else f"{counted(round(covariance.common_df), 'degree')} of freedom"
+    )
+    lines = f"{more}Standard errors: {covariance.label}, with {df}.", *conventions(fit.model.design)
+    return [Grid(header, rows), *(Paragraph(line, "quiet") for line in lines)]
 
 
 def quality_lines(fit: Estimates) -> list[str]:
@@ -102,20 +108,9 @@ def quality_lines(fit: Estimates) -> list[str]:
     return lines
 
 
-def rows_line(model: Model) -> str:
-    counts, reasons = model.counts, []
-    if counts.incomplete:
-        columns = listing(f"{name}: {count:,}" for name, count in counts.missing.items())
-        reasons.append(f"{counts.incomplete:,} left out for missing values ({columns})")
-    if weightless := counts.rows - counts.used - counts.incomplete:
-        reasons.append(f"{weightless:,} left out for a weight of zero")
-    standing = f", standing for {counted(model.n, 'observation')}" if model.n != counts.used else ""
-    return f"{counted(counts.used, 'row')} used{standing}; {'; '.join(reasons) or 'none left out'}."
-
-
 def notes(fit: Estimates) -> list[str]:
     """All that is unusual about a fit."""
-    model, found = fit.model, []
+    model, found = fit.model, column_notes(fit.model.design)
     dependencies = model.dependencies()
     for name, others in list(dependencies.items())[:_MOST_NOTES]:
         reason = (
@@ -157,5 +152,6 @@ def _many_responses(fit: Estimates) -> list[Part]:
         ),
         Grid(["Response", "R²", "Sigma"], rows),
         Paragraph(f"{more}tidy() has every coefficient. Standard errors: {fit.covariances[0].label}.", "quiet"),
-        *(Paragraph(line) for line in (rows_line(fit.model), *notes(fit))),
+        *(Paragraph(line, "quiet") for line in conventions(fit.model.design)),
+        *(Paragraph(line) for line in (rows_line(fit.model.counts), *notes(fit))),
     ]

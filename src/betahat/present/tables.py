@@ -56,7 +56,7 @@ def press_parts(press: float, n: int) -> list[Part]:
     ]
 
 
-def group_parts(rows: Records, total: int) -> list[Part]:
+def group_parts(rows: Records, total: int, account: Sequence[str]) -> list[Part]:
     keys = list(rows[0])[: list(rows[0]).index("term") + 1]
     cells = [
         [
@@ -70,11 +70,15 @@ def group_parts(rows: Records, total: int) -> list[Part]:
     ]
     more = f"These are {len(rows):,} of {total:,} lines; --out FILE writes them all. " * (total > len(rows))
     header = [*keys[:-1], "Term", "Status", "Estimate", "Std. error", "Interval", "p", "Rows", "R²"]
-    return [Grid(header, cells, len(keys) + 1), Paragraph(f"{more}Standard errors: classical.", "quiet")]
+    return [
+        Grid(header, cells, len(keys) + 1),
+        *(Paragraph(line, "quiet") for line in (f"{more}Standard errors: classical.", *account)),
+    ]
 
 
 def effect_parts(rows: Records, outcome: str, covariates: Sequence[str], level: float) -> list[Part]:
     first, title = rows[0], f"{percent(level, 6)} interval"
+    used = "" if first["n_left_out"] else f" {first['n']:,} rows used."
     cells = [
         [
             row["arm"],
@@ -90,7 +94,8 @@ def effect_parts(rows: Records, outcome: str, covariates: Sequence[str], level: 
     parts: list[Part] = [
         Heading(f"Effect on {outcome} against the control, {first['control']} (mean {number(first['control_mean'])})"),
         Grid(["Arm", "Effect", "Std. error", title, "p", "Relative", title], cells),
-        Paragraph(f"Standard errors: {first['cov']}. {first['n']:,} rows used.", "quiet"),
+        Paragraph(f"Standard errors: {first['cov']}.{used}", "quiet"),
+        *([Paragraph(first["notes"])] if first["notes"] else []),
     ]
     if covariates:
         saved = ", ".join(f"{percent(row['variance_saved'])} for {row['arm']}" for row in rows)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 from betahat.checks.trials import width_ratio
 from betahat.checks.verdict import AllBut, Remedy, Verdict, is_plain
 from betahat.errors import listing
 from betahat.formatting import counted, digits_for, interval, number
+from betahat.present.account import account
 from betahat.present.document import Code, Grid, Heading, Paragraph, Part, visible
+from betahat.sources.base import Origin
+from betahat.sources.files.options import command_words
 
 if TYPE_CHECKING:
     from betahat.checks import Checks
@@ -42,6 +46,8 @@ def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | 
     for name, verdict in sorted(checks.items(), key=lambda pair: pair[1].status != "problem"):
         if detailed or verdict.status == "problem" or verdict.allowed_for:
             parts += _check_parts(checks, name, verdict, detailed, data)
+    if detailed:
+        parts.append(Paragraph(" ".join(account(checks.model.design, checks.model.counts, rows_always=True))))
     return parts
 
 
@@ -95,33 +101,42 @@ def evidence_parts(remedy: Remedy) -> list[Part]:
     return [Grid(["Term", "All rows", without, "Std. errors moved"], rows)] if rows else []
 
 
-def python_lines(checks: Checks, remedy: Remedy) -> list[str]:
+def python_lines(checks: Checks, remedy: Remedy, shown_path: Callable[[str], str] = str) -> list[str]:
     """The remedy in Python. `data`, or `X` and `y`, and any option that was an array, go by those names."""
     if remedy.rows and not any(isinstance(value, AllBut) for value in remedy.options.values()):
         return []
     if remedy.spread is not None:
         return [f"fit.predict_interval(new, spread={_literal(remedy.spread)})"]
-    paths, structure, lines = checks.source.paths, checks.model.design.structure, []
-    if structure.spec.dot and _is_arrays(checks.source):
+    source, structure, lines = checks.source, checks.model.design.structure, []
+    if structure.spec.dot and source.from_arrays:
         columns = "enumerate(np.column_stack([X]).T, 1)"
         lines.append(f'data = {{f"x{{j}}": x for j, x in {columns}}} | {{{_literal(structure.responses[0].label)}: y}}')
     keywords = "".join(f", {name}={_value(name, value)}" for name, value in remedy.options.items())
-    return [
-        *lines,
-        f"bh.ols({_literal(remedy.formula)}, {_literal(str(paths[0])) if len(paths) == 1 else 'data'}{keywords})",
-    ]
+    origin = source.origin
+    if origin is None or (origin.updates and not all(starmap(is_plain, remedy.options.items()))):
+        remark = "  # on all the rows, old and new" if source.updated else ""
+        return [*lines, f"bh.ols({_literal(remedy.formula)}, data{keywords}){remark}"]
+    updates = "".join(f".update({_reading(later, shown_path)})" for later in origin.updates)
+    return [f"bh.ols({_literal(remedy.formula)}, {_reading(origin, shown_path)}{keywords}){updates}"]
 
 
-def shell_lines(checks: Checks, remedy: Remedy, data: Sequence[str] | None = None) -> list[str]:
+def _reading(origin: Origin, shown_path: Callable[[str], str]) -> str:
+    paths = list(map(shown_path, origin.paths))
+    data = _literal(paths[0] if len(paths) == 1 else paths)
+    keywords = "".join(f", {name}={_literal(value)}" for name, value in origin.options.items())
+    return f"bh.read({data}{keywords})" if keywords else data
+
+
+def shell_lines(
+    checks: Checks, remedy: Remedy, data: Sequence[str] | None = None, shown_path: Callable[[str], str] = str
+) -> list[str]:
     """The remedy as a command, if the data is in files and every option can be typed."""
-    words = [str(path) for path in checks.source.paths] if data is None else list(data)
-    options = {name: value for name, value in remedy.options.items() if name != "client"}
-    if (data is None and len(words) != 1) or remedy.rows or not all(map(is_plain, options.values())):
+    origin, options = checks.source.origin, {name: value for name, value in remedy.options.items() if name != "client"}
+    if data is None and origin is not None and not origin.updates:
+        data = [*map(shown_path, origin.paths), *command_words(origin.options)]
+    if data is None or remedy.rows or not all(starmap(is_plain, options.items())):
         return []
-    words = ["betahat", "fit", *words, remedy.formula]
-    for name, value in options.items():
-        for each in value if isinstance(value, list | tuple) else [value]:
-            words += [f"--{name}", str(each)]
+    words = ["betahat", "fit", *data, remedy.formula, *command_words(options)]
     if any(visible(word) != word for word in words):  # it would print as other words than these
         return []
     if remedy.spread is not None:
@@ -132,21 +147,17 @@ def shell_lines(checks: Checks, remedy: Remedy, data: Sequence[str] | None = Non
     return [shlex.join(words)]
 
 
-def _is_arrays(source: Any) -> bool:
-    from betahat.sources.memory import Matrices
-
-    return isinstance(getattr(source, "source", source), Matrices)
-
-
-def _literal(text: str) -> str:
-    return visible(json.dumps(text, ensure_ascii=False))
+def _literal(value: Any) -> str:
+    if isinstance(value, Mapping):
+        if value.keys() == {None}:
+            return _literal(value[None])
+        return "{" + ", ".join(f"{_literal(key)}: {_literal(own)}" for key, own in value.items()) + "}"
+    if isinstance(value, str):
+        return visible(json.dumps(value, ensure_ascii=False))
+    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, Iterable) else str(value)
 
 
 def _value(name: str, value: Any) -> str:
     if isinstance(value, AllBut):
         return f"~np.isin(np.arange({value.length}), {list(value.positions)})"
-    if not is_plain(value):
-        return name
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_literal, value))}]"
-    return _literal(value) if isinstance(value, str) else str(value)
+    return _literal(value) if is_plain(name, value) else name

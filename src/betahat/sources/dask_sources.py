@@ -6,19 +6,20 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from betahat.columns import Chunk, Kind, Request
+from betahat.columns import Chunk, ColumnType, Request
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, missing_extra
+from betahat.sources.attached import Attached
 from betahat.sources.base import Result, Source, State, merge_all
-from betahat.sources.inputs import attach, open_arrays
-from betahat.sources.memory import InMemory
+from betahat.sources.inputs import attach, open_arrays, response_names
+from betahat.sources.memory import Frame
 from betahat.sources.opening import open_table
-from betahat.sources.python_columns import library_of
+from betahat.sources.python_columns import as_array, library_of
 from betahat.sources.stacked import from_position
 
 try:
@@ -26,7 +27,7 @@ try:
 except ImportError:
     raise BetahatError(missing_extra("Fitting on a cluster", "dask")) from None
 
-_FAN_IN = 8
+_FAN_IN, _EXAMPLE_ROWS = 8, 1000
 _PIECES_PER_THREAD = 2  # so that a slow or lost worker holds up little
 
 
@@ -49,15 +50,25 @@ class OnDask(Source):
     """`example` is a local source with the same columns. Without a client, Dask's default scheduler runs the work."""
 
     def __init__(self, example: Source) -> None:
-        self.example, self.names, self.paths = example, example.names, example.paths
+        self.example, self.names = example, example.names
+        self.describe_like(example)
+        self.pandas_index = None
         self.client: Any = None
 
     @abstractmethod
     def _pieces(self, request: Request) -> list[tuple[Any, int]]:
         """Each piece as a delayed source, with what to add to its chunks' positions."""
 
-    def kind(self, name: str) -> Kind:
-        return self.example.kind(name)
+    def column_type(self, name: str) -> ColumnType:
+        return self.example.column_type(name)
+
+    def resolve(self, name: str) -> str:
+        return self.example.resolve(name)
+
+    def on_cluster(self, client: Any) -> Source:
+        remote = copy.copy(self)
+        remote.client = client
+        return remote
 
     def _compute(self, *tasks: Any) -> tuple[Any, ...]:
         running = self.client is not None and self.client.status == "running"
@@ -100,6 +111,9 @@ class DaskFiles(OnDask):
             part.first_row = start
         return [(dask.delayed(part, traverse=False), 0) for part in parts]
 
+    def expecting(self, types: Mapping[str, ColumnType], every_row: bool) -> Source:
+        return DaskFiles(self.example.expecting(types, every_row)).on_cluster(self.client)
+
     def attached(self, extra: Mapping[str, Any]) -> Source:
         raise BetahatError(f"With client=, {next(iter(extra)).strip('()')}= must name a column of the files.")
 
@@ -119,11 +133,11 @@ class _Collection(OnDask):
         """Each as a delayed source."""
 
     def attached(self, extra: Mapping[str, Any]) -> Source:
-        joined, arrays = copy.copy(self), {name: _as_dask_array(values) for name, values in extra.items()}
+        joined, arrays = copy.copy(self), {name: _with_known_length(values) for name, values in extra.items()}
         joined.extra = {**self.extra, **arrays}
-        joined.example = attach(self.example, {name: _example_of(array) for name, array in arrays.items()})
+        examples = {name: _example_of(array) for name, array in arrays.items()}
+        joined.example = Attached(self.example, Frame(examples, list(examples)))
         joined.names = joined.example.names
-        joined.__dict__.pop("_name_set", None)
         return joined
 
     def _pieces(self, request: Request) -> list[tuple[Any, int]]:
@@ -135,11 +149,28 @@ class _Collection(OnDask):
 
 
 class DaskFrame(_Collection):
-    def __init__(self, frame: Any) -> None:
+    def __init__(self, frame: Any, assembled: bool = False) -> None:
+        self._assembled = assembled
         # Categories that Dask has not yet seen have no order, and each partition would bring its own.
         unknown = [name for name, dtype in frame.dtypes.items() if dtype == "category" and not frame[name].cat.known]
         self.frame = frame.categorize(unknown, index=False) if unknown else frame
-        super().__init__(open_table(self.frame._meta_nonempty))
+        # Only the values show what a column of objects holds.
+        has_objects = any(dtype == "O" for dtype in frame.dtypes)
+        super().__init__(open_table(self.frame.partitions[0].compute() if has_objects else self.frame._meta_nonempty))
+        self.ordered = not _is_shuffled(self.frame)
+
+    def attached(self, extra: Mapping[str, Any]) -> Source:
+        """Series of the same query join it, since a shuffle run twice may order its rows in two ways."""
+        import dask.dataframe
+        from dask.dataframe.dask_expr._expr import are_co_aligned
+
+        series = {name: values for name, values in extra.items() if isinstance(values, dask.dataframe.Series)}
+        own = {name: values for name, values in series.items() if are_co_aligned(self.frame.expr, values.expr)}
+        joined = DaskFrame(self.frame.assign(**own), assembled=True).on_cluster(self.client) if own else self
+        others = {**self.extra, **{name: values for name, values in extra.items() if name not in own}}
+        if others:
+            joined.require_order(f"Matching {next(iter(others)).strip('()')} to the rows by position")
+        return _Collection.attached(joined, others)  # type: ignore[arg-type]
 
     @cached_property
     def lengths(self) -> Sequence[int]:
@@ -150,19 +181,20 @@ class DaskFrame(_Collection):
         columns = [name for name in self.frame.columns if str(name) in wanted]
         # Dask may fuse partitions as it plans, so the plan is fixed to those whose lengths were counted.
         parts = self.frame[columns].optimize(fuse=False).to_delayed(optimize_graph=False)
-        if len(parts) != len(self.lengths):
+        # It may also run a shuffle once for each column that was joined to the frame, each in its own order.
+        if len(parts) != len(self.lengths) or (self._assembled and not self.ordered):
             parts = self.frame.to_delayed(optimize_graph=False)
         return [dask.delayed(open_table)(part) for part in parts]
 
 
 class DaskArrays(_Collection):
-    def __init__(self, x: Any, y: Any, example: Source) -> None:
+    def __init__(self, x: Any, y: Any, lengths: Sequence[int], example: Source) -> None:
         super().__init__(example)
-        self.x, self.y = x, y
+        self.x, self.y, self._lengths = x, y, lengths
 
     @property
     def lengths(self) -> Sequence[int]:
-        return self.x.chunks[0]
+        return self._lengths
 
     def _partitions(self, request: Request) -> list[Any]:
         count = self.x.shape[1] if self.x.ndim == 2 else 1
@@ -174,32 +206,54 @@ class DaskArrays(_Collection):
 
 
 def _open_pair(predictors: Sequence[str], responses: Sequence[str], x: Any, y: Any) -> Source:
-    return open_arrays(x, y, predictors, responses)[0]
+    return open_arrays(np.asarray(x) if hasattr(x, "columns") else x, y, predictors, responses)[0]
 
 
-def _as_dask_array(values: Any) -> Any:
-    import dask.array
+def _is_shuffled(collection: Any) -> bool:
+    """Whether its rows pass through a shuffle, which delivers them as they happen to arrive, and no sort follows."""
+    if not hasattr(collection, "expr"):
+        return any("shuffle" in str(key) for key in collection.dask)
 
+    def is_shuffled(step: Any) -> bool:
+        name = type(step).__name__
+        return "Sort" not in name and ("Shuffle" in name or "P2P" in name or any(map(is_shuffled, step.dependencies())))
+
+    return is_shuffled(collection.expr.lower_completely())
+
+
+def _with_known_length(values: Any) -> Any:
+    """A Dask collection as an array with known chunks. Other values stay as they are, with any index or mask."""
     if library_of(values) != "dask":
-        return dask.array.from_array(np.asarray(values), chunks=-1)
+        return values if hasattr(values, "shape") else as_array("The values", values)
+    if _is_shuffled(values):
+        raise BetahatError(
+            "Rows that a merge or shuffle has passed through come in no fixed order, so they cannot be matched by "
+            "position. Keep the columns in one Dask frame, and fit with a formula."
+        )
     if hasattr(values, "to_dask_array"):
         return values.to_dask_array(lengths=True)
     return values.copy().compute_chunk_sizes() if np.isnan(values.shape).any() else values
 
 
 def _example_of(array: Any) -> Any:
-    return np.full(
-        (2, *array.shape[1:]),
-        "a" if array.dtype.kind in "OUT" else 0,
-        array.dtype if isinstance(array.dtype, np.dtype) else object,
-    )
+    if library_of(array) != "dask":
+        return _rows(array, 0, _EXAMPLE_ROWS)
+    dtype = array.dtype if isinstance(array.dtype, np.dtype) else object
+    return np.full((2, *array.shape[1:]), "a" if array.dtype.kind in "OUT" else 0, dtype)
+
+
+def _rows(values: Any, start: int, stop: int) -> Any:
+    return getattr(values, "iloc", values)[start:stop]
 
 
 def _blocks(name: str, array: Any, lengths: Sequence[int]) -> list[Any]:
-    if len(array) != sum(lengths):
+    if array.shape[0] != sum(lengths):
         raise BetahatError(
-            f"The inputs differ in length: {name} has {len(array):,} rows but the data has {sum(lengths):,}."
+            f"The inputs differ in length: {name} has {array.shape[0]:,} rows but the data has {sum(lengths):,}."
         )
+    if library_of(array) != "dask":
+        bounds = pairwise(accumulate(lengths, initial=0))
+        return [dask.delayed(_rows(array, start, stop), traverse=False) for start, stop in bounds]
     return array.rechunk((tuple(lengths), *[-1] * (array.ndim - 1))).to_delayed().ravel().tolist()
 
 
@@ -207,24 +261,14 @@ def open_dask_arrays(
     x: Any, y: Any, predictors: Sequence[str], responses: Sequence[str]
 ) -> tuple[Source, tuple[str, ...], bool]:
     """As `inputs.open_arrays`, where either is a Dask collection."""
-    y = _as_dask_array(y)
     if hasattr(x, "columns") and library_of(x) == "dask":
-        frame = DaskFrame(x)
-        _, names, many = open_arrays(frame.frame._meta_nonempty, _example_of(y), predictors, responses)
-        return frame.attached({name: y[:, j] if many else y for j, name in enumerate(names)}), names, many
-    x = _as_dask_array(x)
-    example, names, many = open_arrays(_example_of(x), _example_of(y), predictors, responses)
-    return DaskArrays(x, y, example), names, many
-
-
-def on_cluster(source: Source, client: Any) -> Source:
-    """The source, folded by a client's workers. Data that is already in this process's memory stays here."""
-    if not hasattr(client, "nthreads"):
-        raise BetahatError(f"client= takes a distributed.Client, not {type(client).__name__}.")
-    if isinstance(getattr(source, "source", source), InMemory):
-        return source
-    if not (isinstance(source, OnDask) or hasattr(source, "split")):
-        raise BetahatError("client= takes file paths and Dask collections. Write other data to Parquet first.")
-    remote = copy.copy(source) if isinstance(source, OnDask) else DaskFiles(source)
-    remote.client = client
-    return remote
+        y = y if hasattr(y, "columns") or hasattr(y, "name") else _with_known_length(y)
+        many = y.ndim == 2
+        names = tuple(responses) or response_names(y, y.shape[1] if many else None, list(map(str, x.columns)))
+        columns = [y] if not many else [y[name] for name in y.columns] if hasattr(y, "columns") else list(y.T)
+        return DaskFrame(x).attached(dict(zip(names, columns, strict=True))), names, many
+    x, y = _with_known_length(x), _with_known_length(y)
+    lengths = (x if library_of(x) == "dask" else y).chunks[0]
+    x_row, y_row = (np.asarray(_example_of(side))[:1] for side in (x, y))
+    example, names, many = open_arrays(x_row, y_row, predictors, responses)
+    return DaskArrays(x, y, lengths, example), names, many

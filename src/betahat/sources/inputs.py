@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,11 +14,14 @@ from betahat.errors import BetahatError
 from betahat.sources.attached import Attached
 from betahat.sources.base import Source
 from betahat.sources.memory import Frame, Matrices, common_length
-from betahat.sources.opening import as_matrix, is_path, is_table, open_table, shared_index
+from betahat.sources.opening import as_matrix, is_path, is_scalar, is_table, open_table, shared_index
 from betahat.sources.python_columns import library_of
 
 if TYPE_CHECKING:
     from betahat.formula.structure import Spec
+
+
+_LIKE_A_PATH = re.compile(r"\.[a-z][a-z0-9]{1,7}$|\*|^-$|^[.~]*/|/$")
 
 
 class Roles(NamedTuple):
@@ -33,7 +38,7 @@ def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list
     extra = {}
     for role, value in given.items():
         if value is not None and not isinstance(value, str):
-            if _is_scalar(value):
+            if is_scalar(value):
                 raise BetahatError(f"{role}= takes a column's name or one value per row, not {value!r}.")
             extra[f"({role})"] = value
         names.append(value if value is None or isinstance(value, str) else f"({role})")
@@ -43,8 +48,9 @@ def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list
 def attach(source: Source, extra: Mapping[str, Any]) -> Source:
     if not extra:
         return source
-    if hasattr(source, "attached"):
-        return source.attached(extra)
+    if (joined := source.attached(extra)) is not None:
+        return joined
+    source.require_order(f"Matching {next(iter(extra)).strip('()')} to the rows by position")
     return Attached(source, Frame(extra, list(extra), shared_index({"the data": source, **extra})))
 
 
@@ -64,7 +70,7 @@ def _ways(source: Source, cluster: Any) -> list[Any]:
         are_names = all(isinstance(way, str) for way in cluster) and (
             len(cluster) <= 2 or set(cluster) <= set(source.names)
         )
-        return list(cluster) if are_names or not _is_scalar(cluster[0]) else [cluster]
+        return list(cluster) if are_names or not is_scalar(cluster[0]) else [cluster]
     if np.ndim(cluster) == 2:
         return (
             [cluster[name] for name in cluster.columns] if hasattr(cluster, "columns") else list(np.asarray(cluster).T)
@@ -91,6 +97,7 @@ def open_arrays(
         raise BetahatError(f"y has {y_matrix.shape[1]:,} columns, but should have {len(y_names) or 'one or more'}.")
     if table is not None:
         dense = y_matrix if isinstance(y_matrix, np.ndarray) else y_matrix.toarray()
+        table.require_order("Matching y to the rows of X")
         return Attached(table, Frame(dict(zip(y_names, dense.T, strict=True)), y_names, index)), y_names, many
     x_matrix = as_matrix("X", x)
     x_names = tuple(predictors) or numbered("x", x_matrix.shape[1])
@@ -123,7 +130,7 @@ def open_more(
     if y is None and not is_table(more):
         raise BetahatError("update() takes more rows with named columns, or two arrays, as in update(X, y).")
     source = (
-        open_table(more) if y is None else open_arrays(more, y, predictors, spec.responses or (spec.kinds[0][0],))[0]
+        open_table(more) if y is None else open_arrays(more, y, predictors, spec.responses or (spec.types[0][0],))[0]
     )
     source, given = with_roles(source, weights, frequency, cluster)
     for option, old, new in zip(
@@ -146,10 +153,13 @@ def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
 
     A `positional` model was fitted on arrays, so a frame need not have its made-up names.
     """
+    if _are_typed_values(data, names):
+        values = [data] if isinstance(data, str) else list(data)
+        return open_table({names[0]: values} if len(names) == 1 else [dict(zip(names, values, strict=True))])
     if isinstance(data, Mapping) or (library_of(data) == "pandas" and data.ndim == 1 and _labels_columns(data, names)):
-        lengths = [len(value) for _, value in data.items() if not _is_scalar(value)]
+        lengths = [len(value) for _, value in data.items() if not is_scalar(value)]
         return open_table(
-            {name: [value] * max(lengths, default=1) if _is_scalar(value) else value for name, value in data.items()}
+            {name: [value] * max(lengths, default=1) if is_scalar(value) else value for name, value in data.items()}
         )
     if is_table(data):
         source = open_table(data)
@@ -159,8 +169,8 @@ def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
         data = data.compute()
     index = shared_index({"": data})
     if len(names) == 1 and not positional and np.ndim(data) < 2:
-        return Frame({names[0]: [data] if _is_scalar(data) else data}, names, index)
-    matrix = as_matrix("The new data", [data] if _is_scalar(data) else data)
+        return Frame({names[0]: [data] if is_scalar(data) else data}, names, index)
+    matrix = as_matrix("The new data", [data] if is_scalar(data) else data)
     if len(names) > 1 and matrix.shape == (len(names), 1) and np.ndim(data) == 1:
         matrix, index = matrix.T, None
     if matrix.shape[1] != len(names) and names:
@@ -170,10 +180,16 @@ def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
     return Matrices([matrix], tuple(names), index)
 
 
+def _are_typed_values(data: Any, names: Sequence[str]) -> bool:
+    """Whether text stands for values of the one predictor, or for one row, and not for files."""
+    values = data if isinstance(data, list | tuple) else [data]
+    texts = [value for value in values if isinstance(value, str)]
+    if not texts or not all(map(is_scalar, values)) or len(names) not in (1, len(values)):
+        return False
+    is_file = _LIKE_A_PATH.search(texts[0]) or os.path.isfile(texts[0]) or (data == texts[0] and os.path.isdir(data))
+    return len(texts) < len(values) or not is_file
+
+
 def _labels_columns(series: Any, names: Sequence[str]) -> bool:
     """Whether a pandas series is one row of a frame."""
     return all(name in series.index for name in names) and bool(names)
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, str) or not getattr(value, "ndim", hasattr(value, "__len__"))

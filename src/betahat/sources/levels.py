@@ -8,10 +8,14 @@ from collections.abc import Sequence
 from betahat.errors import BetahatError, listing
 from betahat.sources.files.dates import written_date
 from betahat.sources.files.numbers import means_missing, numeral
+from betahat.sources.files.options import option
 
 _FEW_INTEGERS, _FEW_DATES, _FEW_QUANTITIES = 12, 4, 5  # so many are plausible as categories
 _SAMPLE = 500
 _QUANTITY = re.compile(r"(.*?[0-9]) ?([^0-9]+[23]?)")
+_OTHER_DATE = re.compile(
+    r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/ ']+\d\d|(19|20)\d\d\W?[01]\d\W?[0-3]\d\D.*\d.*", re.I
+)
 _TIME = re.compile(r"[0-9]+:[0-5][0-9](:[0-9.]+)?( ?[ap]m)?", re.IGNORECASE)
 
 
@@ -34,6 +38,12 @@ def vet_levels(name: str, levels: Sequence[str]) -> None:
     dates = [text for text in words if written_date(text)]
     if 2 * len(dates) > len(present) and len(dates) > _FEW_DATES:
         raise BetahatError(f"Column {name!r} holds dates as text ({listing(map(repr, dates[:3]))}). {way_out}")
+    dates = [text for text in words if _OTHER_DATE.fullmatch(text)]
+    if 2 * len(dates) > len(present) and len(dates) > _FEW_DATES:
+        raise BetahatError(
+            f"Column {name!r} seems to hold dates ({listing(map(repr, dates[:3]))}). For a file, give their format, "
+            f"such as {option('date_format', '%b-%y')}; if it is a category, {as_category(name)}."
+        )
     if 2 * len(quantities := _quantities(words)) > len(present) and len(quantities) > _FEW_QUANTITIES:
         raise BetahatError(
             f"Column {name!r} holds amounts with units or times ({listing(map(repr, quantities[:3]))}). "

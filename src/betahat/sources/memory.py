@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of, labels_of_numbers, take
+from betahat.columns import PLAIN, Chunk, Column, ColumnType, Labels, Request, joined_chunks, labels_of_numbers, take
 from betahat.core.block import Array
+from betahat.core.engine import wants_kernel
 from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError, DataChangedError
 from betahat.sources.base import Result, Source, State, quietly
-from betahat.sources.python_columns import column_of
+from betahat.sources.python_columns import values_of
+from betahat.sources.values import Values
 
-BULK_CELLS = 1_000_000
 _COPIED_CELLS = 2**19, 2**22  # the fewest and most per chunk, where the columns must be converted
 _LONGEST_CHUNK = 2**23  # so that Ctrl-C is soon heard
 
@@ -32,14 +33,14 @@ class InMemory(Source):
     def _plan(self, request: Request) -> tuple[list[tuple[int, int]], Callable[[tuple[int, int]], Chunk]]:
         rows, converted, cut = self._slicer(request)
         width = len(request.names) + 1
-        bulk = rows * width > BULK_CELLS
+        bulk = wants_kernel(rows * width)
 
         def chunk(bounds: tuple[int, int]) -> Chunk:
             made = cut(*bounds)
             made.bulk = bulk
             return made
 
-        if not bulk and rows <= (request.chunk_rows or rows):
+        if not rows or (not bulk and rows <= (request.chunk_rows or rows)):
             return [(0, rows)], chunk
         copied = min(max(rows * width // 32, _COPIED_CELLS[0]), _COPIED_CELLS[1])
         most = min(request.chunk_rows or rows, max(1024, copied // converted) if converted else _LONGEST_CHUNK)
@@ -47,8 +48,11 @@ class InMemory(Source):
         size = -(-rows // (count * 256)) * 256
         return [(start, min(start + size, rows)) for start in range(0, rows, size)], chunk
 
-    def rows(self, request: Request) -> int:
+    def length(self, request: Request) -> int:
         return self._slicer(request)[0]
+
+    def on_cluster(self, client: Any) -> Source:
+        return self  # sending it to the workers would take longer than folding it here
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         bounds, chunk = self._plan(request)
@@ -66,55 +70,54 @@ class InMemory(Source):
 
 
 class Frame(InMemory):
-    """Named columns: a dict, or a pandas or Polars frame. Columns are converted when first asked for."""
+    """Named columns: a dict, or a pandas, Polars or Arrow frame. Columns are converted when first asked for."""
 
-    def __init__(self, data: Any, keys: Sequence[Any], pandas_index: Any = None) -> None:
+    def __init__(self, data: Any, keys: Sequence[Any], pandas_index: Any = None, may_change: bool = True) -> None:
         self.names = [str(key) for key in keys]
-        self.pandas_index = pandas_index
+        self.pandas_index, self.may_change = pandas_index, may_change
         self._data, self._keys = data, dict(zip(self.names, keys, strict=True))
         self._repeated = set() if len(self._keys) == len(keys) else {n for n, c in Counter(self.names).items() if c > 1}
-        self._loaded: dict[str, tuple[Kind, Column]] = {}
-        self._as_labels: dict[str, Labels] = {}
+        self._values: dict[str, Values] = {}
+        self._columns: dict[tuple[str, bool], Column] = {}
         self._label_checksums: dict[str, tuple[int, int]] = {}  # shared with reopened handles
 
     def reopened(self) -> Frame:
         handle = object.__new__(Frame)
-        vars(handle).update(vars(self), _loaded={}, _as_labels={})
+        vars(handle).update(vars(self), _values={}, _columns={})
         return handle
 
-    def _load(self, name: str) -> tuple[Kind, Column]:
-        if name not in self._loaded:
+    def values(self, name: str) -> Values:
+        if name not in self._values:
             actual = self.resolve(name)
             if actual in self._repeated:
                 raise BetahatError(f"The data has more than one column called {actual!r}. Rename all but one.")
             try:
-                values = self._data[self._keys[actual]]
+                stored = self._data[self._keys[actual]]
+            except BetahatError:
+                raise
             except Exception as error:  # each library has its own, for a column that has since been dropped
                 raise DataChangedError from error
-            self._loaded[name] = column_of(actual, values, deferred=True)
-        return self._loaded[name]
+            self._values[name] = values_of(actual, stored)
+        return self._values[name]
 
-    def kind(self, name: str) -> Kind:
-        return self._load(name)[0]
+    def column_type(self, name: str) -> ColumnType:
+        return self.values(name).type
 
     def column(self, name: str, as_labels: bool = False) -> Column:
-        kind, column = self._load(name)
-        if not (as_labels or isinstance(column, Labels)):
-            return column
-        if name not in self._as_labels:
-            if not isinstance(column, Labels):
-                column = labels_of(column[:], kind)
-            # Numbers are checked by the probe in their moments; labels have none.
-            checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
-            if self._label_checksums.setdefault(name, checksum) != checksum:
-                raise DataChangedError
-            self._as_labels[name] = column
-        return self._as_labels[name]
+        if (name, as_labels) not in self._columns:
+            column = self.values(name).column(as_labels)
+            if isinstance(column, Labels) and self.may_change:
+                # Numbers are checked by the probe in their moments; labels have none.
+                checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
+                if self._label_checksums.setdefault(name, checksum) != checksum:
+                    raise DataChangedError
+            self._columns[name, as_labels] = column
+        return self._columns[name, as_labels]
 
     def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
         columns = {name: self.column(name, name in request.as_labels) for name in request.names}
         arrays = {name: column.codes if isinstance(column, Labels) else column for name, column in columns.items()}
-        rows = common_length(arrays or {name: self._data[key] for name, key in list(self._keys.items())[:1]})
+        rows = common_length(arrays) if arrays else self._height()
 
         converted = sum(not _kernel_reads(array) for array in arrays.values())
 
@@ -127,9 +130,16 @@ class Frame(InMemory):
 
         return rows, converted, cut
 
+    def _height(self) -> int:
+        if not isinstance(self._data, Mapping):
+            return len(self._data)
+        return len(values_of("", next(iter(self._data.values()), [])).column(True).codes)  # type: ignore[union-attr]
+
 
 class Matrices(InMemory):
     """Numeric matrices, dense or SciPy sparse, whose columns side by side are `names`."""
+
+    from_arrays = True
 
     def __init__(self, matrices: Sequence[Any], names: tuple[str, ...], pandas_index: Any = None) -> None:
         self.names: tuple[str, ...]
@@ -144,12 +154,15 @@ class Matrices(InMemory):
             index -= matrix.shape[1]
         raise AssertionError(name)
 
-    def kind(self, name: str) -> Kind:
-        return self.kinds()[self._place(name)[0]]
+    def column_type(self, name: str) -> ColumnType:
+        return self.matrix_types()[self._place(name)[0]]
 
-    def kinds(self) -> list[Kind]:
-        """Of each matrix."""
-        return ["float32" if matrix.dtype.char in "ef" else "number" for matrix in self._matrices]
+    def matrix_types(self) -> list[ColumnType]:
+        return [PLAIN["float32" if matrix.dtype.char in "ef" else "number"] for matrix in self._matrices]
+
+    def copied(self, request: Request) -> Source:
+        copies = [matrix.copy("K") if isinstance(matrix, np.ndarray) else matrix.copy() for matrix in self._matrices]
+        return Matrices(copies, self.names, self.pandas_index)
 
     def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
         def cut(start: int, stop: int) -> Chunk:
@@ -190,3 +203,14 @@ def common_length(columns: Mapping[str, Any]) -> int:
         found = " but ".join(f"{name} has {length:,}" for length, name in list(lengths.items())[:2])
         raise BetahatError(f"The inputs differ in length: {found} rows. Give one value per row.")
     return next(iter(lengths), 0)
+
+
+def copy_of(source: Source, request: Request) -> Source:
+    """The requested columns in memory of their own, which nothing else can change."""
+    if (quick := source.copied(request)) is not None:
+        return quick
+    whole = joined_chunks(list(source.chunks(request._replace(chunk_rows=None))), request.names)
+    values = {name: Values(source.column_type(name), column) for name, column in whole.columns.items()}
+    copy = Frame(values, request.names, may_change=False)
+    copy.describe_like(source)
+    return copy

@@ -1,4 +1,4 @@
-"""Polars series as columns, and the one place that imports Polars."""
+"""Polars series as values, and the one place that imports Polars for work on its threads."""
 
 from __future__ import annotations
 
@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.columns import Column, Kind, Labels, days, labels_of, labels_of_codes
+from betahat.columns import PLAIN, labels_of_codes
+from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.forks import polars_would_hang
+from betahat.sources.values import InPieces, Values, not_a_column, of_array, of_categories, of_distinct, of_objects
+from betahat.times import Zone
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,55 +20,57 @@ _LONG = 100_000
 
 
 def polars() -> Any:
-    """The Polars module, for work that uses its threads. A forked child has lost those, and would hang."""
+    """The Polars module. A forked child has lost any threads that Polars had started, and would hang."""
     if polars_would_hang():
         raise BetahatError(
-            "Polars cannot read files or frames in a process forked from one that had loaded it. "
-            "Start workers with multiprocessing.get_context('spawn'), or pass arrays, a dict or a pandas frame."
+            "Polars cannot work in a process forked from one that had already used it. Start workers with "
+            "multiprocessing.get_context('spawn'), or pass a path, arrays, a dict or a pandas frame."
         )
     import polars
 
     return polars
 
 
-def kind_of(name: str, dtype: pl.DataType) -> Kind:
-    pl = polars()
-    if dtype == pl.Float32:
-        return "float32"
-    if dtype.is_numeric() or dtype in (pl.Duration, pl.Null):
-        return "number"
-    if dtype in (pl.Date, pl.Datetime):
-        return "date"
-    if dtype == pl.Boolean:
-        return "boolean"
-    if dtype == pl.Enum:
-        return "category"
-    if dtype in (pl.String, pl.Categorical):
-        return "text"
-    raise BetahatError(f"Column {name!r} holds {dtype}, which is not a number, a date or a category.")
-
-
-def column_of(series: pl.Series, as_labels: bool = False) -> Column:
+def values_of_series(name: str, series: pl.Series) -> Values:
     """Without a copy, where the series is one piece of numbers with no nulls."""
     pl = polars()
-    kind = kind_of(series.name, series.dtype)
-    if kind == "boolean":
-        return Labels(_codes(series), np.array([False, True]))
-    if kind == "category":
-        return labels_of_codes(_codes(series), series.dtype.categories.to_list(), declared=True)  # type: ignore[attr-defined]
-    if kind == "text" or (as_labels and series.dtype.is_integer() and series.null_count()):
-        return labels_of_codes(*text_codes(series))
-    if series.dtype.is_temporal():
-        values = days(series.to_numpy())
-    elif series.dtype in (pl.Decimal, pl.Int128, pl.Null) or (series.dtype.is_integer() and series.null_count()):
-        values = series.cast(pl.Float64).fill_null(np.nan).to_numpy()
-    else:
-        values = (series.fill_null(np.nan) if series.null_count() else series).to_numpy()
-    return labels_of(values, kind) if as_labels else values
+    series, dtype = series.alias("values"), series.dtype  # Polars takes some names for patterns
+    if dtype in (pl.Int128, pl.UInt128):
+        codes, texts = text_codes(series.cast(pl.String))
+        return of_distinct(name, codes, list(map(int, texts)))
+    if dtype.is_float() or dtype.is_integer():
+        if len(series) > _LONG and (series.null_count() or series.n_chunks() > 1):
+            return InPieces(series, _of_numbers)
+        return _of_numbers(series)
+    if dtype in (pl.String, pl.Categorical):
+        return Values(PLAIN["text"], labels_of_codes(*text_codes(series)))
+    if dtype == pl.Enum:
+        return of_categories(_codes(series), dtype.categories.to_list())  # type: ignore[attr-defined]
+    if dtype == pl.Boolean:
+        return of_array(name, series.fill_null(False).to_numpy(), series.is_null().to_numpy())
+    if dtype in (pl.Date, pl.Datetime, pl.Duration):
+        zone = getattr(dtype, "time_zone", None)
+        return of_array(name, series.to_numpy(), zone=Zone.named(zone) if zone else None)
+    if dtype == pl.Object:
+        return of_objects(name, series.to_list())
+    if dtype.is_nested():
+        raise not_a_column(name, dtype)
+    from betahat.sources.arrow_columns import values_of_field
+
+    table = series.to_frame().to_arrow()
+    return values_of_field(name, table.column(0), table.field(0))
 
 
-def text_codes(series: pl.Series) -> tuple[np.ndarray, list[Any]]:
-    """Codes (-1 for null) into the distinct values of a series of text or integers."""
+def _of_numbers(series: pl.Series) -> Values:
+    if not series.null_count():
+        return of_array(series.name, series.to_numpy())
+    if series.dtype.is_float():
+        return of_array(series.name, series.fill_null(np.nan).to_numpy())
+    return of_array(series.name, series.fill_null(0).to_numpy(), series.is_null().to_numpy())
+
+
+def text_codes(series: pl.Series) -> tuple[Array, list[str]]:
+    """Codes (-1 for null) into the distinct values of a series of text."""
     pl = polars()
     if len(series) > _LONG:  # a sample usually has every value, and the streaming engine uses every core
         distinct = series.gather_every(len(series) // 2000).unique().drop_nulls()
@@ -78,20 +83,5 @@ def text_codes(series: pl.Series) -> tuple[np.ndarray, list[Any]]:
     return _codes(series.cast(pl.String).cast(pl.Enum(distinct.cast(pl.String)))), distinct.to_list()
 
 
-class Pieces:
-    """A long series of numbers that NumPy cannot view whole, converted a slice at a time by whoever reads it."""
-
-    def __init__(self, series: pl.Series) -> None:
-        self._series, self.shape = series, series.shape
-
-    def __getitem__(self, rows: slice) -> Column:
-        return column_of(self._series[rows])
-
-
-def column_or_pieces(series: pl.Series) -> Any:
-    in_pieces = len(series) > _LONG and series.dtype.is_numeric() and (series.null_count() or series.n_chunks() > 1)
-    return Pieces(series) if in_pieces else column_of(series)
-
-
-def _codes(series: pl.Series) -> np.ndarray:
+def _codes(series: pl.Series) -> Array:
     return series.to_physical().cast(polars().Int32).fill_null(-1).to_numpy()

@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 from betahat.core import errorfree
+from betahat.core.kernels.caching import cache_on_disk, compiling
 
 WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4
 BYTES = 8 * WIDTH
@@ -43,15 +44,18 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile an entry point, cached on disk if any cache folder is writable."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:
-        return numba.njit(**_OPTIONS)(function)
+    with compiling():
+        compiled = numba.njit(**_OPTIONS)(function)
+    cache_on_disk(compiled, WIDTH)
+    if numba.config.DISABLE_JIT:
+        compiled.compile = compiling()(compiled.compile)
+    return compiled
 
 
 def step(function: Callable[..., Any]) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    with compiling():
+        return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:

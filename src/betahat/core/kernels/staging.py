@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.core.block import KEY_PERIOD
+from betahat.core.block import KEY_DRIFT, KEY_PERIOD
 from betahat.core.kernels import lanes
 from betahat.core.kernels.lanes import (
     BYTES,
@@ -221,15 +221,15 @@ def _shift_columns(
     """Write the buffer and add to the tallies. Unless `screened`, give up and return False on a value not finite."""
     zero = splat(0.0)
     first_key = 8 * ((stage.first_position + start) % KEY_PERIOD)
-    keys = stage.all_keys + first_key
+    keys, drift = stage.all_keys + first_key, splat((stage.first_position + start) // KEY_PERIOD * KEY_DRIFT)
     if masked or stage.weights:
         weight = probe = zero
         for at in range(0, 8 * padded, BYTES):
             root = load(stage.values + at)
-            key = load(keys + at) * root
+            key = (load(keys + at) + drift) * root
             store(stage.keys + at, key)
             weight, probe = fma(root, root, weight), probe + key
-        keys = stage.keys
+        keys, drift = stage.keys, zero
     else:
         weight = splat(padded / WIDTH)
         probe = splat((read(stage.key_sums + first_key + 8 * padded) - read(stage.key_sums + first_key)) / WIDTH)
@@ -252,7 +252,7 @@ def _shift_columns(
         store(kept + LOW, smaller(load(kept + LOW), load(pending + LOW)))
         store(kept + HIGH, larger(load(kept + HIGH), load(pending + HIGH)))
         store(kept + SUM, load(kept + SUM) + load(pending + SUM))
-        store(kept + PROBE, load(kept + PROBE) + load(pending + PROBE))
+        store(kept + PROBE, load(kept + PROBE) + fma(drift, load(pending + SUM), load(pending + PROBE)))
     return True
 
 

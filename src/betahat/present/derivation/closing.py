@@ -10,8 +10,8 @@ import numpy as np
 
 from betahat.columns import level_text
 from betahat.formatting import counted, number, percent, share
-from betahat.formula.evaluation import unwrapped
 from betahat.formula.functions import degree
+from betahat.formula.syntax import unwrapped
 from betahat.inference.intervals import original_scale
 from betahat.inference.rework import Reworked
 from betahat.present.derivation.figures import (
@@ -240,7 +240,7 @@ def _in_words(sheet: Sheet, column: int) -> Paragraph:
         )
     else:
         inner = unwrapped(variable)
-        unit = "day" if inner.kind == "name" and structure.kinds[inner.value] == "date" else "unit"
+        unit = "day" if inner.kind == "name" and structure.kinds[inner.value] in ("date", "duration") else "unit"
         words = (
             f"{others} {'one' if others else 'One'} more {unit} of {name} goes with a predicted {sheet.response} "
             f"that is {change}."

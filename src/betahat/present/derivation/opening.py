@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from betahat.columns import level_text
 from betahat.errors import listing
-from betahat.formula.evaluation import unwrapped
 from betahat.formula.structure import variable_label
+from betahat.formula.syntax import unwrapped
+from betahat.present.account import baseline_lines, column_notes, rows_line, units_and_weights
 from betahat.present.derivation.figures import figure
 from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Grid, Part
 from betahat.present.notation import equation, formula, mixed, say
-from betahat.present.summary import rows_line
 
 _MOST_FACTORS = 3
 
@@ -36,7 +36,8 @@ def model_step(sheet: Sheet) -> Step:
         parts = [say(words, sheet.response, sheet.names[0]), equation(r"\hat{y} = b_1 x")]
     else:
         parts = _several_columns(sheet)
-    notes = [rows_line(sheet.model), *_column_notes(sheet), *_weight_notes(sheet)]
+    notes = [rows_line(sheet.model.counts), *column_notes(sheet.model.design), *_column_notes(sheet)]
+    notes += [*units_and_weights(sheet.structure), *_weight_notes(sheet)]
     if sheet.reworked is None:
         notes.append("A saved model holds its sums but no rows, so the tables of rows are left out.")
     notes.append("Numbers are rounded as they are printed, so a pencil's last digit may differ.")
@@ -70,7 +71,7 @@ def _column_notes(sheet: Sheet) -> list[str]:
             )
         notes.append(f"{note}.")
     if len(structure.factors) > _MOST_FACTORS:
-        notes.append(f"The same goes for {listing(map(variable_label, structure.factors[_MOST_FACTORS:]), 4)}.")
+        notes += ["The same goes for the others.", *baseline_lines(sheet.model.design, _MOST_FACTORS + 4)]
     if any(len(term) > 1 for term in structure.terms):
         notes.append("A name with a colon is the product of the columns on its two sides.")
     if computed := [node.text for node in structure.numeric if unwrapped(node).kind != "name"]:
@@ -84,8 +85,6 @@ def _column_notes(sheet: Sheet) -> list[str]:
         notes.append(f"Every error below is on the scale of {structure.responses[0].label}.")
     if structure.offsets:
         notes.append("An offset has its coefficient fixed at 1, which is why it is taken from the response first.")
-    if any(structure.kinds[name] == "date" for node in structure.numeric for name in node.names()):
-        notes.append("Dates count as days since 1970.")
     return notes
 
 

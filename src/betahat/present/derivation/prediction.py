@@ -32,9 +32,10 @@ def prediction_step(sheet: Sheet, new: Source) -> Step:
     chunk = next((chunk for chunk in source.chunks(of_mean.request()) if chunk.rows), None)
     if chunk is None:
         raise BetahatError("There is no row to predict. Give a value for each predictor.")
-    mean = {name: values[0] for name, values in quietly(of_mean.__call__, chunk).items()}
+    mean = {name: values[0] for name, values in quietly(of_mean.__call__, chunk).items() if name != "note"}
     if math.isnan(mean["prediction"]):
-        return Step("A prediction", [say("The new row has a missing value, so there is no prediction.")])
+        why = quietly(of_mean.__call__, chunk)["note"].tolist()[0]
+        return Step("A prediction", [say("There is no prediction for the new row: #.", why)])
     replayed, design, every = quietly(NewRows, sheet.model, chunk).replayed, sheet.model.design, np.arange(sheet.k)
     row = in_user_units(design, design_rows(design, replayed.block, slice(1), every), every)[0]
     offset = None if replayed.offset is None else float(replayed.offset[0])

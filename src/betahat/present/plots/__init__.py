@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import TYPE_CHECKING
 
 from betahat import output
 from betahat.errors import BetahatError, listing, suggestion
+from betahat.present.account import column_notes, conventions, rows_line
+from betahat.present.document import visible
 from betahat.present.plots.bowl import loss_picture
-from betahat.present.plots.canvas import Picture, finished
+from betahat.present.plots.canvas import Picture, finished, footnote
 from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.diagnostics import PANELS, check_picture, checks_picture
 from betahat.present.plots.effects import fit_picture, partial_picture
@@ -39,8 +42,19 @@ def plot(fit: Fit, kind: str = "checks", path: output.PathLike | None = None) ->
         )
     if kind not in _WITHOUT_ROWS:
         fit.rows(f"The {kind!r} plot")
-    figure = finished(KINDS[kind](fit))
+    figure = KINDS[kind](fit)
+    footnote(figure, "\n".join(_account(fit, kind, figure)))
+    finished(figure)
     if path is not None:
         with output.replacing(path, () if fit.source is None else fit.source.paths) as scratch:
             figure.savefig(scratch, format=Path(path).suffix.lower()[1:], dpi=150)
     return figure
+
+
+def _account(fit: Fit, kind: str, figure: Picture) -> list[str]:
+    """The figure's own footnote, then what the fit left out, and for coefficients what they are measured from."""
+    design, counts = fit.model.design, fit.model.counts
+    lines = [rows_line(counts)] if counts.used < counts.rows else []
+    lines += [*column_notes(design), *(conventions(design) if kind == "coefficients" else ())]
+    wrapped = textwrap.wrap(visible(" ".join(lines)), round(15 * figure.get_figwidth()), max_lines=4, placeholder=" …")
+    return [*filter(None, [figure.get_supxlabel()]), *wrapped]

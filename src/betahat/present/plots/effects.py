@@ -212,6 +212,9 @@ def partial_picture(fit: Fit, names: list[str] | None = None) -> Picture:
 def _partial(axes: Axes, scene: Scene, name: str) -> None:
     sample = scene.sample
     y = scene.predictions({name: sample.columns[name]}, len(sample.fitted))["prediction"] + sample.residual
+    if np.isnan(y).mean() > 0.5:
+        canvas.say_instead(axes, "The data cannot tell what happens\nwhen this predictor varies alone.")
+        return
     _along(axes, scene, name, y, with_range=False)
     if not scene.is_factor(name):
         trend(axes, sample, scene.numbers(name), y, linestyle=(0, (3, 1.5)), linewidth=1.6)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from betahat.columns import Chunk, Column, Kind, Labels, Request, labels_of, take
+from betahat.columns import Chunk, Column, ColumnType, Labels, Request, labels_of, take
 from betahat.core.block import Array
-from betahat.formula.evaluation import unwrapped
+from betahat.formula.syntax import unwrapped
 from betahat.present.ranges import shown_spread
 from betahat.sources.base import Source, quietly
 
@@ -21,11 +21,11 @@ _GRID_POINTS = 200
 
 
 class _MadeRows(Source):
-    def __init__(self, chunk: Chunk, kinds: Mapping[str, Kind]) -> None:
-        self.names, self.chunk, self._kinds = list(chunk.columns), chunk, kinds
+    def __init__(self, chunk: Chunk, types: Mapping[str, ColumnType]) -> None:
+        self.names, self.chunk, self._types = list(chunk.columns), chunk, types
 
-    def kind(self, name: str) -> Kind:
-        return self._kinds.get(name, "number")
+    def column_type(self, name: str) -> ColumnType:
+        return self._types[name]
 
     def chunks(self, request: Request) -> Iterator[Chunk]:
         yield self.chunk
@@ -48,8 +48,8 @@ class Scene:
 
     def levels(self, name: str) -> tuple[Array, Array, Array]:
         """A factor's levels in the sample, a row that has each, and each row's place among them."""
-        column = self.sample.columns[name]
-        column = labels_of(column)
+        kind, zone, *_ = self.structure.types[name]
+        column = labels_of(self.sample.columns[name], kind).with_iso_dates(zone)
         codes, rows, places = np.unique(column.codes, return_index=True, return_inverse=True)
         return column.labels[codes], rows, places
 
@@ -75,9 +75,9 @@ class Scene:
     def predictions(self, varied: Mapping[str, Column], rows: int, kind: str = "mean") -> dict[str, Array]:
         """The columns of `predict_interval`. Other predictors, and any weight, are at their median or commonest."""
         columns = {name: self.at_rows(name, np.full(rows, row)) for name, row in self._typical.items()} | dict(varied)
-        made = _MadeRows(Chunk(columns, rows), self.structure.kinds)
+        made = _MadeRows(Chunk(columns, rows), self.structure.types)
         _, intervals = self.fit.intervals(made, LEVEL, kind, shown_spread(self.fit))
-        return quietly(intervals.__call__, made.chunk)
+        return {name: values for name, values in quietly(intervals.__call__, made.chunk).items() if name != "note"}
 
     def range_label(self) -> str:
         """What the wider band is."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import os
 import re
 from base64 import b64encode
 from collections.abc import Iterable
@@ -17,6 +17,7 @@ from betahat.checks import Checks, Remedy
 from betahat.errors import BetahatError
 from betahat.formatting import number, share
 from betahat.present import summary, verdicts
+from betahat.present.account import rows_line
 from betahat.present.derivation import derive
 from betahat.present.document import Code, Heading, Page, Paragraph, Part, visible
 from betahat.present.plots.bowl import loss_picture
@@ -59,6 +60,7 @@ def write_report(fit: Fit, path: output.PathLike, new: Source | None) -> Path:
     """Write the report, with predictions for any `new` rows, and return where it is."""
     inputs = [*fit.rows("report()").source.paths, *(() if new is None else new.paths)]
     output.check_target(path, inputs)
+    output.check_ending(path, "A report", output.REPORT_ENDINGS)
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -101,7 +103,7 @@ def _contents(fit: Fit, new: Source | None) -> dict[str, Any]:
         },
         "equation_terms": re.split(r" (?=[-+] [\d.])", summary.equation(fit.model)),
         "coefficients": summary.coefficient_parts(fit),
-        "quality": [*map(Paragraph, (*quality, summary.rows_line(fit.model)))],
+        "quality": [*map(Paragraph, (*quality, rows_line(fit.model.counts)))],
         "notes": [Paragraph(note, "unknown") for note in fit.notes],
         "predictions": [] if new is None else _predictions(fit, new),
         "fit_images": [
@@ -134,14 +136,8 @@ def _card(fit: Fit, name: str) -> Card:
 
 def _commands(checks: Checks, remedy: Remedy) -> list[str]:
     """A report gets passed around, so a data file goes by its name, without its folders."""
-    paths, python = checks.source.paths, verdicts.python_lines(checks, remedy)
-    if len(paths) != 1:
-        return python
-    whole, name = (visible(json.dumps(text, ensure_ascii=False)) for text in (str(paths[0]), Path(paths[0]).name))
-    return [
-        *verdicts.shell_lines(checks, remedy, [Path(paths[0]).name]),
-        *(line.replace(whole, name) for line in python),
-    ]
+    shell = verdicts.shell_lines(checks, remedy, shown_path=os.path.basename)
+    return [*shell, *verdicts.python_lines(checks, remedy, os.path.basename)]
 
 
 def _predictions(fit: Fit, new: Source) -> list[Part]:

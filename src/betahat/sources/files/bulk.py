@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from betahat.columns import days
+from betahat.forks import polars_would_hang
 from betahat.sources.files.cells import Cells, trimmed
 from betahat.sources.files.counting import count_of, count_regular, has_blank_row
 from betahat.sources.files.numbers import SPOILT_AS_NUMBER, usual_pattern
 from betahat.sources.files.spelling import Spelling
 from betahat.sources.polars_columns import polars, text_codes
+from betahat.times import days
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,7 +27,7 @@ def parse(
 ) -> tuple[dict[int, Cells], int] | None:
     """The wanted columns and the number of rows; None if the block has ragged or empty rows, or odd quotes."""
     byte = separator.encode()
-    if not data.endswith(b"\n") or data.startswith(_TAKEN_FOR_COMPRESSED):
+    if not data.endswith(b"\n") or data.startswith(_TAKEN_FOR_COMPRESSED) or polars_would_hang():
         return None
     if not wanted:
         rows = None if has_blank_row(data, byte) else count_regular(data, byte, width)
@@ -98,14 +99,18 @@ def _cells(series: pl.Series, spelling: Spelling | None) -> Cells:
     """Polars parses the plain values, and leaves the rest as text."""
     if series.dtype.is_numeric():
         return Cells(_NO_CODES, [], series.cast(polars().Float64).to_numpy())
-    parsed = None
+    parsed, offsets = None, None
     if spelling and spelling.kind == "number":
         parsed = _numbers(series, spelling)
     elif spelling and spelling.iso_format:
         moments = series.str.to_datetime(spelling.iso_format, time_unit="us", strict=False)
         parsed = moments.set(~series.str.contains(r"^\d{4}-").fill_null(False), None)
+        if spelling.iso_format.endswith("%:z"):
+            clock = series.str.head(-6).str.to_datetime(spelling.iso_format[:-3], time_unit="us", strict=False)
+            parsed = parsed.set(clock.is_null(), None)
+            offsets = (clock.to_physical() - parsed.to_physical()).to_numpy()
     if parsed is not None:
         series = series.set(parsed.is_not_null(), None)
     codes, texts = text_codes(series)
     values = None if parsed is None else days(parsed.to_numpy()) if parsed.dtype.is_temporal() else parsed.to_numpy()
-    return Cells(codes, list(map(trimmed, texts)), values)
+    return Cells(codes, list(map(trimmed, texts)), values, offsets)

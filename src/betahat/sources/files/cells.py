@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 
 if TYPE_CHECKING:
+    from betahat.sources.files.layout import Layout
     from betahat.sources.files.spelling import Spelling
 
 Row = list[str]
@@ -42,11 +43,16 @@ class Cells(NamedTuple):
     codes: Array
     texts: list[str]
     parsed: Array | None = None  # values already read as plain numbers or dates; their codes are -1
+    offsets: Array | None = None  # from UTC, in ticks, of the dates among those
 
     @classmethod
     def of(cls, column: Sequence[str]) -> Cells:
         places = {text: place for place, text in enumerate(dict.fromkeys(column))}
         return cls(np.fromiter(map(places.__getitem__, column), np.int32, len(column)), list(map(trimmed, places)))
+
+    def without(self, marks: Collection[str]) -> Cells:
+        """With some texts made empty."""
+        return self._replace(texts=["" if text in marks else text for text in self.texts]) if marks else self
 
     def counts(self) -> list[int]:
         """How many rows hold each text."""
@@ -65,9 +71,9 @@ class Batch(NamedTuple):
 class BadRow(BetahatError):
     """A fault whose row is known only within its batch. The message has a `{row}` to fill."""
 
-    def __init__(self, index: int, message: str) -> None:
+    def __init__(self, index: int, message: str, text: str = "") -> None:
         super().__init__(message)
-        self.index = index
+        self.index, self.text = index, text
 
     def located(self, row: str) -> BetahatError:
         return BetahatError(str(self).replace("{row}", row, 1))
@@ -77,21 +83,24 @@ class Table(ABC):
     """Named columns of text, of which the first rows are at hand."""
 
     label: str
-    columns: Sequence[tuple[str, int]]  # the name and position of each
+    layout: Layout
     head: Sequence[Row]
     presumes_point = True  # whether 1.234 is a decimal unless the table shows otherwise
+    guessed_encoding: str | None = None
     size = 1
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
         positions: dict[str, list[int]] = {}
-        for name, position in self.columns:
+        for name, position in self.layout.columns:
             positions.setdefault(name, []).append(position)
         return positions
 
     def position(self, name: str) -> int:
         """`name` is as the first of several tables has it; the others may differ in case."""
-        found = self._positions.get(name) or [at for known, at in self.columns if known.casefold() == name.casefold()]
+        found = self._positions.get(name) or [
+            at for known, at in self.layout.columns if known.casefold() == name.casefold()
+        ]
         if not found:
             raise BetahatError(f"{self.label} has no column {name!r}, though the first file has. Add it there.")
         if len(found) > 1:
@@ -104,6 +113,10 @@ class Table(ABC):
     @abstractmethod
     def batches(self, wanted: Mapping[int, Spelling | None]) -> Iterator[Batch]:
         """The columns at some positions. Where a spelling is given, plain values may come already parsed."""
+
+    @abstractmethod
+    def with_every_row(self) -> Table:
+        """With a row whose fields are all empty counted as one."""
 
     def split(self, parts: int) -> Sequence[Table]:
         return [self]
@@ -119,8 +132,13 @@ class Table(ABC):
 class Grid(Table):
     """A table that is all at hand."""
 
-    def __init__(self, label: str, columns: Sequence[tuple[str, int]], rows: Sequence[Row]) -> None:
-        self.label, self.columns, self.head = label, columns, rows
+    def __init__(self, label: str, layout: Layout, rows: Sequence[Row]) -> None:
+        """`rows` are all those below the heading."""
+        self.label, self.layout, self._rows = label, layout, rows
+        self.head = layout.body(rows, ends=True)
+
+    def with_every_row(self) -> Table:
+        return Grid(self.label, self.layout._replace(keeps_empty=True), self._rows)
 
     def batches(self, wanted: Mapping[int, Spelling | None]) -> Iterator[Batch]:
         yield batch_of(self.head, list(wanted), ends=True)

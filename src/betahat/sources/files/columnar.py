@@ -1,147 +1,116 @@
-"""Polars lazy frames, and Parquet and Arrow files, whose columns come with their types."""
+"""Parquet and Arrow files, whose columns come with their types."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from betahat.columns import Chunk, Kind, Request
+import pyarrow as pa
+
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
+from betahat.sources.arrow_columns import ArrowTables, is_text
+from betahat.sources.batches import Part
 from betahat.sources.files.locating import File
-from betahat.sources.files.streamed import Streamed
-from betahat.sources.memory import BULK_CELLS
-from betahat.sources.polars_columns import column_of, kind_of, polars
+from betahat.sources.memory import Frame
 
-if TYPE_CHECKING:
-    import polars as pl
-
-MAPPED_BYTES = 2**26  # of an Arrow file at a time, since mapped pages count as memory in use until they are let go
-LEAST_PIECE = 2**14
+BATCH_CELLS, _MOST_BATCH_ROWS = 2**21, 2**18
+_READ_AHEAD = 2**20  # bytes per column; without a bound, a whole row group is read at once
 
 
-class LazySource(Streamed):
-    """A Polars lazy frame, run by the streaming engine once for each pass."""
+class ColumnarFile(Part):
+    def __init__(self, file: File) -> None:
+        self.label, self._file = file.label, file
+        with self._opened() as stream:
+            self._tables = ArrowTables(self._inspect(stream))
 
-    def __init__(self, frame: pl.LazyFrame, files: Sequence[File] = ()) -> None:
-        super().__init__(files)
-        self._frame = frame
-        with _explained(self._label):
-            self._schema = dict(frame.collect_schema())
-        self.names = list(self._schema)
+    def _inspect(self, stream: Any) -> pa.Schema:
+        raise NotImplementedError
 
-    @property
-    def _label(self) -> str:
-        return super()._label if self._files else "the lazy frame"
+    def _batches(self, stream: Any, names: Sequence[str]) -> Iterator[Any]:
+        raise NotImplementedError
 
-    def kind(self, name: str) -> Kind:
-        actual = self.resolve(name)
-        polars()
+    @contextmanager
+    def _opened(self) -> Iterator[Any]:
+        """Read, and not mapped: a mapped file that is cut short kills the process."""
         try:
-            return kind_of(actual, self._schema[actual])
-        except BetahatError:  # raised again if the column is read
-            return "text"
-
-    def count_rows(self) -> int:
-        with _explained(self._label):
-            return self._frame.select(polars().len()).collect(engine="streaming").item()
-
-    def _share_read(self, rows: int) -> float | None:
-        return None
-
-    def _windows(self) -> Iterator[pl.LazyFrame]:
-        yield self._frame
-
-    def _read(self, request: Request) -> Generator[tuple[Chunk, float | None]]:
-        pl = polars()
-        actual = {name: self.resolve(name) for name in request.names}
-        # By position, since Polars takes some names for patterns.
-        wanted = set(actual.values())
-        positions = [position for position, name in enumerate(self.names) if name in wanted] or [0]
-        rows = 0
-        with _explained(self._label):
-            for frame in self._frames(pl.nth(positions), len(request.names) + 1):
-                columns = {name: column_of(frame[actual[name]], name in request.as_labels) for name in request.names}
-                yield Chunk(columns, frame.height, self.first_row + rows), self._share_read(rows + frame.height)
-                rows += frame.height
-
-    def _frames(self, columns: pl.Expr, width: int) -> Iterator[pl.DataFrame]:
-        """At least one. Batches come as the engine makes them, without a copy, unless they are small."""
-        waiting: list[pl.DataFrame] = []
-        rows, any_yielded = 0, False
-        for window in self._windows():
-            for batch in window.select(columns).collect_batches(engine="streaming"):
-                waiting.append(batch)
-                rows += batch.height
-                if rows * width >= (BULK_CELLS // 4 if any_yielded else BULK_CELLS):
-                    yield polars().concat(waiting)
-                    waiting, rows, any_yielded = [], 0, True
-        if waiting or not any_yielded:
-            yield polars().concat(waiting or [polars().DataFrame(schema=self._schema).select(columns)])
-
-    def _pieces(self, parts: int) -> list[Any]:
-        return [self._copy()]
-
-    def to_polars(self) -> pl.DataFrame:
-        self._ensure_unchanged()
-        with _explained(self._label):
-            return self._frame.collect()
-
-
-class ColumnarFiles(LazySource):
-    """Parquet or Arrow files, one below another. Folders named like year=2024 add columns."""
-
-    def __init__(self, files: Sequence[File], partitioned: bool) -> None:
-        self._files = files
-        with _explained(self._label):
-            super().__init__(_scan(files, partitioned), files)
+            with pa.OSFile(str(self._file.path)) as stream:
+                yield stream
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            cause = str(error).partition("\n")[0].rstrip(".")
+            raise BetahatError(f"Cannot read {self.label}: {cause}. It may be cut off or damaged.") from None
 
     @cached_property
-    def _rows(self) -> int:
-        return super().count_rows()
+    def example(self) -> Frame:
+        return self._tables.example()
 
-    def count_rows(self) -> int:
-        return self._rows
+    def frames(self, names: Sequence[str]) -> Generator[Frame]:
+        with self._opened() as stream:
+            yield from map(self._tables.frame, self._batches(stream, names))
 
-    def _share_read(self, rows: int) -> float | None:
-        return rows / max(self._rows, 1)
+    def to_polars(self) -> Any:
+        """None for the types that only our own reading gets right."""
+        from betahat.sources.polars_columns import polars
 
-    def _windows(self) -> Iterator[pl.LazyFrame]:
-        size = sum(file.size for file in self._files) * self._share
-        count = 1 + int(size // MAPPED_BYTES) if self._files[0].format == "arrow" else 1
-        return (self._frame.slice(start, stop - start) for start, stop in _ranges(self._rows, count))
+        schema = self._tables.schema
+        if self._tables.categoricals or any(pa.types.is_dictionary(own) or _has_offset(own) for own in schema.types):
+            return None
+        with self._opened() as stream:
+            batches = [batch.cast(schema) for batch in self._batches(stream, schema.names)]
+        return polars().from_arrow(pa.Table.from_batches(batches, schema))
 
-    def _pieces(self, parts: int) -> list[Any]:
-        ranges = _ranges(self._rows, max(1, min(parts, self._rows // LEAST_PIECE)))
-        return [self._copy(_frame=self._frame.slice(start, stop - start), _rows=stop - start) for start, stop in ranges]
-
-
-def _ranges(rows: int, count: int) -> Iterator[tuple[int, int]]:
-    return pairwise(rows * part // count for part in range(count + 1))
-
-
-def _scan(files: Sequence[File], partitioned: bool) -> pl.LazyFrame:
-    library = polars()
-
-    def scan(some: Sequence[File], hive: bool) -> pl.LazyFrame:
-        if some[0].format == "arrow stream":  # this format has no index, so Polars reads it whole
-            return library.concat([library.read_ipc_stream(file.path) for file in some], how="diagonal_relaxed").lazy()
-        scanner = library.scan_parquet if some[0].format == "parquet" else library.scan_ipc
-        return scanner([file.path for file in some], glob=False, hive_partitioning=hive)
-
-    if len(files) == 1 or len({repr(scan([file], False).collect_schema()) for file in files}) == 1:
-        return scan(files, partitioned)
-    return library.concat([scan([file], partitioned) for file in files], how="diagonal_relaxed")
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "example"}
 
 
-@contextmanager
-def _explained(label: str) -> Iterator[None]:
-    errors = polars().exceptions
-    try:
-        yield
-    except (errors.PolarsError, errors.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0].rstrip(".")
-        advice = "" if label == "the lazy frame" else " It may be cut off or damaged."
-        raise BetahatError(f"Cannot read {label}: {cause}.{advice}") from None
+def _has_offset(dtype: pa.DataType) -> bool:
+    return pa.types.is_timestamp(dtype) and (dtype.tz or "").startswith(("+", "-"))
+
+
+class ParquetFile(ColumnarFile):
+    def _reader(self, stream: Any, **options: Any) -> Any:
+        import pyarrow.parquet
+
+        # In nanoseconds, Spark's timestamps would overflow outside 1677 to 2262.
+        return pyarrow.parquet.ParquetFile(stream, coerce_int96_timestamp_unit="us", **options)
+
+    def _inspect(self, stream: Any) -> pa.Schema:
+        reader = self._reader(stream)
+        self._groups = {group: reader.metadata.row_group(group).num_rows for group in range(reader.num_row_groups)}
+        self.rows = sum(self._groups.values())
+        return reader.schema_arrow
+
+    def _batches(self, stream: Any, names: Sequence[str]) -> Iterator[Any]:
+        texts = [field.name for field in self._tables.schema if field.name in names and is_text(field.type)]
+        reader = self._reader(stream, read_dictionary=texts, pre_buffer=False, buffer_size=_READ_AHEAD)
+        rows = min(_MOST_BATCH_ROWS, max(1024, BATCH_CELLS // max(1, len(names))))
+        return reader.iter_batches(rows, list(self._groups), list(names))
+
+    def split(self, parts: int) -> Sequence[Part]:
+        groups, count = list(self._groups.items()), max(1, min(parts, len(self._groups)))
+        pieces = [copy.copy(self) for _ in range(count)]
+        for piece, (start, stop) in zip(
+            pieces, pairwise(len(groups) * at // count for at in range(count + 1)), strict=True
+        ):
+            piece._groups = dict(groups[start:stop])
+            piece.rows = sum(piece._groups.values())
+        return pieces
+
+
+class ArrowFile(ColumnarFile):
+    """In the file format, also called Feather, or in the stream format."""
+
+    def _reader(self, stream: Any, **options: Any) -> Any:
+        open_reader = pa.ipc.open_file if self._file.format == "arrow" else pa.ipc.open_stream
+        return open_reader(stream, options=pa.ipc.IpcReadOptions(**options))
+
+    def _inspect(self, stream: Any) -> pa.Schema:
+        return self._reader(stream).schema
+
+    def _batches(self, stream: Any, names: Sequence[str]) -> Iterator[Any]:
+        fields = [place for place, name in enumerate(self._tables.schema.names) if name in names]
+        reader = self._reader(stream, included_fields=fields or [0])
+        return map(reader.get_batch, range(reader.num_record_batches)) if self._file.format == "arrow" else reader

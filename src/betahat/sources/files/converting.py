@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 from collections.abc import Callable
 from functools import partial
@@ -9,41 +10,47 @@ from math import nan
 
 import numpy as np
 
-from betahat.columns import Column, Labels, labels_of_codes, level_text
+from betahat.columns import TRUTHS, Column, Labels, labels_of_codes, level_text
 from betahat.core.block import Array
 from betahat.sources.files.cells import BadRow, Cells
-from betahat.sources.files.dates import ORDERS, formatted_date, written_date
-from betahat.sources.files.numbers import are_plain, means_missing, numeral
+from betahat.sources.files.dates import WrittenDate, ticks_of, written_date, written_duration
+from betahat.sources.files.numbers import are_plain, is_no_level, means_missing, numeral
 from betahat.sources.files.options import option
-from betahat.sources.files.spelling import TRUTHS, Spelling
-from betahat.sources.levels import as_category
+from betahat.sources.files.spelling import Spelling
+from betahat.times import DAY, days
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
-_NEVER_A_LEVEL = ("", "#N/A")
 
 
 class Ambiguous(BadRow):
     """A value with two readings, which other rows may settle."""
 
 
+class Stray(BadRow):
+    """A value of another kind than its column's."""
+
+
 class _Misfit(Exception):
-    def __init__(self, why: str, ambiguous: bool = False) -> None:
-        self.why, self.ambiguous = why, ambiguous
+    def __init__(self, why: str, fault: type[BadRow] = BadRow) -> None:
+        self.why, self.fault = why, fault
 
 
 def convert(name: str, cells: Cells, spelling: Spelling) -> Column:
     if spelling.kind == "text":
-        return _labels(name, cells)
+        return _labels(name, cells, spelling.kept)
     if cells.parsed is not None and not cells.texts:
         return cells.parsed
     points_are_decimal = spelling.mark == "." or "." not in "".join(cells.texts)
     if spelling.kind == "number" and spelling.unit != "%" and points_are_decimal and are_plain(cells.texts):
         meanings = np.array([*(float(text or nan) for text in cells.texts), nan])
     else:
-        meanings = _meanings(name, cells, partial(_READERS[spelling.kind], name, spelling))
+        meanings = _meanings(name, cells, partial(_READERS[spelling.kind], spelling))
     values = meanings[cells.codes]
     if spelling.kind == "boolean":
-        return Labels(np.nan_to_num(values, nan=-1).astype(np.int32), np.array([False, True]))
+        dtype = object if spelling.answers else bool
+        return Labels(
+            np.nan_to_num(values, nan=-1).astype(np.int32), np.array(spelling.answers or (False, True), dtype)
+        )
     return values if cells.parsed is None else np.where(cells.codes < 0, cells.parsed, values)
 
 
@@ -64,27 +71,25 @@ def _meanings(name: str, cells: Cells, read: Callable[[str], float]) -> Array:
 def _first_fault(name: str, cells: Cells, misfits: dict[int, _Misfit]) -> BadRow:
     index = int(np.argmax(np.isin(cells.codes, list(misfits))))
     code = int(cells.codes[index])
-    fault = Ambiguous if misfits[code].ambiguous else BadRow
-    return fault(index, f"In {{row}}, column {name!r} holds {cells.texts[code][:60]!r}, {misfits[code].why}.")
+    text, misfit = cells.texts[code][:60], misfits[code]
+    return misfit.fault(index, f"In {{row}}, column {name!r} holds {text!r}, {misfit.why}.", text)
 
 
-def _stray(name: str, expected: str) -> _Misfit:
-    return _Misfit(
-        f"which is not {expected}. Correct it or leave it empty; if the column is a category, {as_category(name)}"
-    )
+def _stray(expected: str) -> _Misfit:
+    return _Misfit(f"which is not {expected}", Stray)
 
 
-def _number(name: str, spelling: Spelling, text: str) -> float:
+def _number(spelling: Spelling, text: str) -> float:
     found = numeral(text)
     if found is None:
-        raise _stray(name, "a number")
+        raise _stray("a number")
     point, comma, unit = found
     if unit != spelling.unit and ("%" in (unit, spelling.unit) or (unit and spelling.unit)) and point != 0:
         others = f"are in {spelling.unit}" if spelling.unit else "are plain numbers"
         raise _Misfit(f"but its other values {others}. Put them all in one unit")
     if spelling.mark is None and point != comma:
         both = f"which may mean {level_text(point)} or {level_text(comma)}" if None not in found else "in doubt"
-        raise _Misfit(f"{both}. Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}", True)
+        raise _Misfit(f"{both}. Name the decimal mark: {option('decimal', '.')} or {option('decimal', ',')}", Ambiguous)
     value = found.value(spelling.mark or ".")
     if value is None:
         other = "," if spelling.mark == "." else "."
@@ -95,25 +100,38 @@ def _number(name: str, spelling: Spelling, text: str) -> float:
     return value
 
 
-def _date(name: str, spelling: Spelling, text: str) -> float:
-    if spelling.date_format and (value := formatted_date(text, spelling.date_format)) is not None:
-        return value
-    found = written_date(text)
-    readings = {found.days[ORDERS.index(order)] for order in spelling.orders} if found else {None}
-    if len(readings) == 1 and (value := next(iter(readings))) is not None:
-        return value
+def _date(spelling: Spelling, text: str) -> float:
+    found = written_date(text, spelling.date_format)
+    readings = {found.under(order) for order in spelling.orders} if found else {None}
+    if found and len(readings) == 1 and (time := next(iter(readings))) is not None:
+        return _days(found, time, spelling)
     if spelling.date_format:
-        raise _stray(name, f"a date in the format {spelling.date_format}")
+        raise _stray(f"a date in the format {spelling.date_format}")
     if found is None:
-        raise _stray(name, "a date")
+        raise _stray("a date")
     if len(readings) == 1:
         raise _Misfit(f"but its other dates have the {spelling.orders[0]}. Write them all one way")
     day_first, month_first = _formats(text)
     raise _Misfit(
         f"and the column does not settle which part is the day. For day first use {option('date_format', day_first)}; "
         f"for month first, {option('date_format', month_first)}",
-        True,
+        Ambiguous,
     )
+
+
+def _days(found: WrittenDate, time: datetime.datetime, spelling: Spelling) -> float:
+    if found.short_year and spelling.first_year is None:
+        raise _Misfit("and the column does not settle its century. Write the years with four digits", Ambiguous)
+    ticks = ticks_of(time, spelling.first_year if found.short_year else None)
+    if found.offset is None and spelling.zone is not None:
+        return days(spelling.zone.utc_times(np.array([ticks], "M8[us]")))[0]
+    return (ticks - (found.offset or 0)) / DAY
+
+
+def _duration(spelling: Spelling, text: str) -> float:
+    if (value := written_duration(text)) is None:
+        raise _stray("a duration such as 1 day, 2:30:00")
+    return value
 
 
 def _formats(text: str) -> tuple[str, str]:
@@ -124,24 +142,24 @@ def _formats(text: str) -> tuple[str, str]:
     return f"%d{gap}%m{rest}", f"%m{gap}%d{rest}"
 
 
-def _truth(name: str, spelling: Spelling, text: str) -> float:
+def _truth(spelling: Spelling, text: str) -> float:
     value = TRUTHS.get(text.lower(), {"0": 0, "1": 1}.get(text))
     if value is None:
-        raise _stray(name, "yes or no" if spelling.answers else "true or false")
+        raise _stray("yes or no" if spelling.answers else "true or false")
     return value
 
 
-_READERS = {"number": _number, "date": _date, "boolean": _truth}
+_READERS = {"number": _number, "date": _date, "duration": _duration, "boolean": _truth}
 
 
-def _labels(name: str, cells: Cells) -> Labels:
+def _labels(name: str, cells: Cells, kept: frozenset[str]) -> Labels:
     if _UNDECODED.search("".join(cells.texts)):
         misfit = _Misfit(f"which is not UTF-8. Name the encoding, such as {option('encoding', 'cp1252')}")
         raise _first_fault(
             name, cells, {code: misfit for code, text in enumerate(cells.texts) if _UNDECODED.search(text)}
         )
-    present = np.array([text not in _NEVER_A_LEVEL for text in cells.texts], bool)
+    present = np.array([text in kept or not is_no_level(text) for text in cells.texts], bool)
     if not present.any():
         return Labels(np.full(len(cells.codes), -1, np.int32), np.empty(0, object))
-    codes = np.append(np.where(present, present.cumsum() - 1, -1), -1)[cells.codes]
-    return labels_of_codes(codes, [str(text) for text in cells.texts if text not in _NEVER_A_LEVEL])
+    codes, texts, *_ = Labels(cells.codes, np.array(cells.texts, object)).only(present)
+    return labels_of_codes(codes, list(map(str, texts)))

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import io
+import locale
+import re
 from collections.abc import Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from importlib import import_module
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,11 +16,9 @@ from betahat.sources.files.locating import File
 from betahat.sources.files.options import option
 
 UTF8 = "utf-8"
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\xfd7zXZ": "lzma", b"BZh91AY": "bz2"}
-_CANDIDATES = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1250", "cp1251"]
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ": "lzma", rb"BZh[1-9]1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
 _SAMPLE = 2**20
 _LONG_LINE = 2**14
-_WESTERN_LEAD = 0.15  # a few accented names fit several code pages equally, and most such files are Western
 
 
 class Piece(NamedTuple):
@@ -26,14 +27,22 @@ class Piece(NamedTuple):
 
 
 def compression_of(file: File) -> str | None:
-    return next((module for signature, module in _COMPRESSIONS.items() if file.signature.startswith(signature)), None)
+    return next((module for signature, module in _COMPRESSIONS.items() if re.match(signature, file.signature)), None)
+
+
+def _decompressed(raw: BinaryIO, compression: str) -> Any:
+    if compression == "zstd":
+        import pyarrow
+
+        return io.BufferedReader(pyarrow.CompressedInputStream(raw, compression))
+    return import_module(compression).open(raw)
 
 
 def _raw_pieces(file: File, size: int, start: int = 0, stop: int | None = None) -> Generator[Piece]:
     compression = compression_of(file)
     with file.reading(), file.path.open("rb") as raw:
         raw.seek(start)
-        stream: Any = import_module(compression).open(raw) if compression else raw
+        stream: Any = _decompressed(raw, compression) if compression else raw
         try:
             while data := stream.read(size if compression else _to_line_end(raw, size, stop or file.size)):
                 yield Piece(data, raw.tell())
@@ -52,29 +61,29 @@ def _to_line_end(raw: BinaryIO, size: int, stop: int) -> int:
     return min(size, stop - start)
 
 
-def encoding_of(file: File, asked: str | None) -> str:
-    if asked:
-        return codecs.lookup(asked).name.removesuffix("-sig")
+def first_bytes(file: File) -> bytes:
+    """Decompressed, and not cut within a character."""
     with closing(_raw_pieces(file, _SAMPLE)) as pieces:
         sample = next(pieces, Piece(b"", 0)).data
-    wide = sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 4 * sample.count(b"\0") > len(sample)
-    with suppress(UnicodeError):
-        codecs.getincrementaldecoder(UTF8)().decode(sample)
-        if not wide:
-            return UTF8
+    if len(sample) < _SAMPLE:
+        return sample
+    return sample[: len(sample) // 4 * 4] if b"\0" in sample else sample[: sample.rfind(b"\n") + 1 or None]
+
+
+def encoding_of(label: str, sample: bytes) -> str:
+    """Unicode if the bytes are that, and otherwise this computer's code page, or the Western one where it has none."""
     from charset_normalizer import from_bytes
 
-    telling = sample[:4096] if wide else b"\n".join(line for line in sample.splitlines() if not line.isascii())
-    matches = from_bytes(telling, cp_isolation=_CANDIDATES[:4] if wide else _CANDIDATES[4:], threshold=10)
-    best = min(
-        matches, key=lambda match: match.chaos - _WESTERN_LEAD * ("cp1252" in match.could_be_from_charset), default=None
-    )
+    own = codecs.lookup(locale.getencoding()).name
+    candidates = ["utf_8", "utf_16", "utf_32", "cp1252" if own in ("utf-8", "ascii", "iso8859-1") else own]
+    # With text to judge by, the library takes a UTF-8 table with euro signs for a code page. So it is shown none.
+    best = from_bytes(sample, steps=1, chunk_size=0, cp_isolation=candidates).best()
     if best is None:
         raise BetahatError(
-            f"{file.label} is not text, a workbook, Parquet or Arrow. If it is text, name its encoding: "
-            f"{option('encoding', 'cp1252')}."
+            f"{label} is not text, or a table in any format that betahat reads. If it is text, name its encoding, "
+            f"such as {option('encoding', 'cp1250')}."
         )
-    return "cp1252" if "cp1252" in best.could_be_from_charset else codecs.lookup(best.encoding).name
+    return codecs.lookup(best.encoding).name
 
 
 def utf8_pieces(file: File, encoding: str, size: int, start: int = 0, stop: int | None = None) -> Iterator[Piece]:

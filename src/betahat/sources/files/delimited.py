@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,8 +13,9 @@ from betahat.columns import row_name
 from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError
 from betahat.sources.files import bulk
-from betahat.sources.files.cells import LAST_ROWS, BadRow, Batch, Table, batch_of
-from betahat.sources.files.decoding import UTF8, Piece, compression_of, encoding_of, utf8_pieces
+from betahat.sources.files.cells import LAST_ROWS, BadRow, Batch, Row, Table, batch_of
+from betahat.sources.files.decoding import UTF8, Piece, compression_of, encoding_of, first_bytes, utf8_pieces
+from betahat.sources.files.foreign import refuse_other_formats
 from betahat.sources.files.layout import find_layout, is_note, usual_width
 from betahat.sources.files.locating import File
 from betahat.sources.files.options import Options, option
@@ -25,7 +27,9 @@ from betahat.sources.files.records import (
     rows_of,
     sampled_rows,
     separator_of,
+    single_spaced,
     text_of,
+    too_long,
 )
 from betahat.sources.files.spelling import Spelling
 
@@ -34,57 +38,83 @@ BLOCK_BYTES = 2**24
 IRREGULAR_BYTES = 2**20  # the most that `csv` splits at once, since it makes an object of every field
 _BLOCK_FIELDS = 2**20  # short fields grow when parsed, so they come in smaller blocks
 _BYTES_IN_FLIGHT = 2**26
-_HEAD_LINES = 30
+_HEAD_LINES, _MOST_HEAD_PIECES = 30, 64
 _SEPARATOR_LINE = re.compile(rb'"?sep=([\t -/:-@|^~])"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _BINARY = re.compile(rb"\0(?:[\x01-\x08]|\Z)")  # a NUL alone is padding, as fixed-width exports leave it
+_UNMARKED_UTF16 = re.compile(rb"(?:[ -~]\0){4}")
 _BYTE_ORDER_MARK = "\ufeff".encode()
 
 
 class DelimitedFile(Table):
     def __init__(self, file: File, options: Options, keep_head: bool) -> None:
         self.label, self.size, self._file = file.label, file.size, file
-        self._encoding = encoding_of(file, options.encoding)
+        sample = first_bytes(file)
+        refuse_other_formats(file, sample)
+        self.guessed_encoding = None if options.encoding else encoding_of(self.label, sample)
+        self._encoding = self.guessed_encoding or codecs.lookup(options.encoding or UTF8).name.removesuffix("-sig")
         head, self._complete = self._read_head(_HEAD_LINES + (options.skip or 0))
         lines = head.removeprefix(_BYTE_ORDER_MARK).splitlines(keepends=True)
         declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
         skipped = max(options.skip or 0, bool(declared))
-        text = text_of(b"".join(lines[skipped:]))
-        self._separator = options.sep or (declared[1].decode() if declared else separator_of(text))
+        data = b"".join(lines[skipped:])
+        named = options.sep or (declared and declared[1].decode())
+        self._separator = named or separator_of(text_of(data), options.header)
         self.presumes_point = self._separator == ","
         line_ends: list[int] = []
         try:
-            rows = rows_of(text, self._separator, line_ends)
+            rows = rows_of(text_of(self._normalised(data)), self._separator, line_ends)
         except BadRow as fault:
             raise fault.located(f"line {skipped + (line_ends or [0])[-1] + 1:,} of {self.label}") from None
-        self._layout = find_layout(self.label, rows, header_is_first=options.skip is not None)
-        self.columns = self._layout.columns
-        try:
-            self.head = self._layout.body(rows[self._layout.header_index + 1 :], ends=self._complete)
-        except BadRow as fault:
-            raise fault.located(f"{row_name(fault.index)} of {self.label}") from None
-        self._width = max(usual_width(self.head), self.columns[-1][1] + 1)
-        self._field_bytes = 1 + len(text) // sum(map(len, rows))
+        any_row_names = self._separator != "," or b'\n"' in data
+        self.layout = find_layout(self.label, rows, options, any_row_names)
+        self._rows = rows[self.layout.first_row :]
+        self.head = self._body_of_head()
+        self._width = max(usual_width(self.head), self.layout.columns[-1][1] + 1)
+        self._field_bytes = 1 + len(data) // sum(map(len, rows))
         self._multiline = len(rows) < len(lines) - skipped
-        self._body_start = len(head) - sum(map(len, lines[skipped + line_ends[self._layout.header_index] :]))
+        self._body_start = len(head) - sum(map(len, lines[skipped + [0, *line_ends][self.layout.first_row] :]))
         self._range: tuple[int, int] | None = None
         if not keep_head:  # the heads of thousands of files would fill the memory
-            self.head, self._complete = [], False
+            self.head, self._rows, self._complete = [], [], False
+
+    def _normalised(self, data: bytes) -> bytes:
+        return single_spaced(data) if self._separator == " " else data
+
+    def _body_of_head(self) -> list[Row]:
+        try:
+            return self.layout.body(self._rows, ends=self._complete)
+        except BadRow as fault:
+            raise fault.located(f"{row_name(fault.index)} of {self.label}") from None
+
+    def with_every_row(self) -> Table:
+        table = copy.copy(self)
+        table.layout = self.layout._replace(keeps_empty=True)
+        table.head = table._body_of_head()
+        return table
 
     def _read_head(self, lines: int) -> tuple[bytes, bool]:
         """The first whole records, and whether they are all."""
         pieces: list[bytes] = []
-        line_ends, complete = 0, True
+        line_ends, unbroken, complete = 0, 0, True
         for data, _ in utf8_pieces(self._file, self._encoding, HEAD_BYTES):
-            if line_ends > lines or len(pieces) * HEAD_BYTES > LONGEST_RECORD:
+            if line_ends > lines or (line_ends > lines - _HEAD_LINES + 2 and len(pieces) > _MOST_HEAD_PIECES):
                 complete = False
                 break
             pieces.append(data)
+            unbroken = 0 if b"\n" in data or b"\r" in data else unbroken + len(data)
+            if unbroken > LONGEST_RECORD:
+                raise too_long()
             line_ends += max(data.count(b"\n"), data.count(b"\r"))
         head = b"".join(pieces)
+        if _UNMARKED_UTF16.search(head[:64]):
+            raise BetahatError(
+                f"{self.label} is UTF-16 text that is cut off or lacks its byte order mark. For the latter, use "
+                f"{option('encoding', 'utf-16-be' if head.startswith(bytes(1)) else 'utf-16-le')}."
+            )
         if _BINARY.search(head):
             raise BetahatError(
-                f"{self.label} is damaged, or is not text, a workbook, Parquet or Arrow. "
-                f"If it is text, name its encoding: {option('encoding', 'utf-16')}."
+                f"{self.label} is damaged, or is not text or a table in any format that betahat reads. "
+                f"If it is text, name its encoding: {option('encoding', 'cp1250')}."
             )
         self._newline = b"\r" if head.count(b"\r") > 2 * head.count(b"\n") + 1 else b"\n"
         return head if complete else head[: record_end(head, self._newline)], complete
@@ -111,12 +141,13 @@ class DelimitedFile(Table):
         start, stop = self._range or (0, self._file.size)
         done, ends = (block.position - start) / (stop - start), block.last and stop == self._file.size
         data = block.data.replace(b"\r", b"\n") if self._newline == b"\r" else block.data
+        data = self._normalised(data)
         if ends and data.endswith(b"\0"):
             raise BetahatError(f"{self.label} ends in zero bytes, so it is cut off or damaged. Get a whole copy.")
         if ends and (not data.endswith(b"\n") or data.endswith((b"\n\n", b"\n\r\n"))):
             data = data.rstrip(b"\r\n") + b"\n"
-        regular = self._width <= self._layout.width or self._ends_in_separators(data)
-        parsed = bulk.parse(data, self._separator, self._width, wanted) if regular and self._separator != " " else None
+        regular = self._width <= self.layout.width or self._ends_in_separators(data)
+        parsed = bulk.parse(data, self._separator, self._width, wanted) if regular else None
         last_rows = sampled_rows(_last_lines(data), self._separator) if ends else []
         if parsed is not None and not any(map(is_note, last_rows[-1:])):
             return [Batch(*parsed, done, last_rows)]
@@ -126,14 +157,14 @@ class DelimitedFile(Table):
             parts = (part._replace(last=part.last and block.last) for part in parts)
             return [batch for part in parts for batch in self._parse(wanted, part, may_divide=False)]
         try:
-            rows = self._layout.body(rows_of(text_of(data), self._separator), ends)
+            rows = self.layout.body(rows_of(text_of(data), self._separator), ends)
         except BadRow as fault:
             return [fault]
         return [batch_of(rows, list(wanted), ends)._replace(done=done)]
 
     def _ends_in_separators(self, data: bytes) -> bool:
         """Whether the fields beyond the header's are empty in every line."""
-        padding = self._separator.encode() * (self._width - self._layout.width)
+        padding = self._separator.encode() * (self._width - self.layout.width)
         return data.count(padding + b"\n") + data.count(padding + b"\r\n") == data.count(b"\n")
 
     def split(self, parts: int) -> Sequence[Table]:
@@ -159,7 +190,9 @@ class DelimitedFile(Table):
         window = next(utf8_pieces(self._file, UTF8, HEAD_BYTES, near)).data
         first, last = window.find(self._newline) + 1, window.rfind(self._newline) + 1
         try:
-            sound = self._layout.body(rows_of(text_of(window[first:last]), self._separator), ends=False)
+            sound = self.layout.body(
+                rows_of(text_of(self._normalised(window[first:last])), self._separator), ends=False
+            )
         except BadRow:
             return None
         return near + first if sound else None

@@ -5,25 +5,30 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice, pairwise
+from functools import partial
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from betahat.errors import BetahatError
 from betahat.sources.files.cells import BadRow, Row, column_name, is_blank, trimmed
 from betahat.sources.files.dates import written_date
 from betahat.sources.files.numbers import means_missing, numeral
-from betahat.sources.files.options import option
+from betahat.sources.files.options import Options, option
 
 SAMPLED_ROWS = 200
 _MOST_TITLE_ROWS = 12  # that are as wide as the table; narrower ones are not counted
+_MOST_HEADINGS = 5
 _STARTS_WITH_DIGIT = re.compile(r"\W*\d")
 _NOTE = re.compile(r"#\s|```|(sources?|notes?)\s*:", re.IGNORECASE)
 
 
 class Layout(NamedTuple):
-    header_index: int
+    first_row: int  # of the data, among the rows of the file
     columns: list[tuple[str, int]]  # the name and position of each
     width: int  # the fields in the header
+    index_column: str | None = None  # the first column, if it has no name: pandas and R write row labels so
+    headings: Sequence[Row] = ()  # between the names and the data, such as units
+    keeps_empty: bool = False
 
     def body(self, rows: Sequence[Row], ends: bool) -> list[Row]:
         """The rows of data among rows below the header, each with a cell for every column."""
@@ -34,7 +39,10 @@ class Layout(NamedTuple):
                 stop -= 1
             kept = [row or [""] for row in rows[:stop]]
         else:
-            kept = [row for row in (_without_notes(rows, needed) if ends else rows) if not is_blank(row)]
+            stop = _start_of_notes(rows, needed) if ends else len(rows)
+            if self.keeps_empty and all(map(is_blank, rows[stop:])):
+                stop = len(rows)
+            kept = [row for row in rows[:stop] if not is_blank(row) or (self.keeps_empty and len(row) >= needed)]
         for index, row in enumerate(kept):
             if len(row) < needed or (len(row) > self.width and not is_blank(row[self.width :])):
                 raise BadRow(index, self._ragged(row, last=ends and index == len(kept) - 1))
@@ -48,30 +56,87 @@ class Layout(NamedTuple):
         shown = " | ".join(row)
         return (
             f"The header has {self.width} fields, but {{row}} has {len(row)}: {shown[:80]!r}. {advice}. If the "
-            f"separator or header is wrong, use {option('sep', ';')} or {option('skip', self.header_index + 1)}."
+            f"separator or header is wrong, use {option('sep', ';')} or {option('skip', max(self.first_row, 1))}."
         )
 
 
-def find_layout(label: str, rows: Sequence[Row], header_is_first: bool) -> Layout:
+def find_layout(label: str, rows: Sequence[Row], options: Options, any_row_names: bool = True) -> Layout:
+    """Without `any_row_names`, a field more than the header has may be a comma in a value, unless it counts rows."""
     filled = list(islice((index for index, row in enumerate(rows) if not is_blank(row)), SAMPLED_ROWS))
     if not filled:
-        raise BetahatError(f"{label} holds no table{' after the skipped lines' if header_is_first else ''}.")
-    index = filled[0] if header_is_first else _header_index(rows, filled)
+        raise BetahatError(f"{label} holds no table{'' if options.skip is None else ' after the skipped lines'}.")
+    if not options.header:
+        return _without_header(rows, filled, options.skip is not None)
+    index = filled[0] if options.skip is not None else _header_index(rows, filled)
     header = [column_name(cell) for cell in rows[index]]
-    if not header_is_first and all(_is_value(name) for name in header if name):
+    if options.skip is None and all(_is_value(name) for name in header if name):
         raise BetahatError(
-            f"{label} starts with values ({', '.join(header)[:60]}) where the column names should be. Add a header "
-            f"row; if those are the names, use {option('skip', index)}."
+            f"{label} starts with values ({', '.join(header)[:60]}) where the column names should be. If it has no "
+            f"names, use {option('header', False)}; if those are the names, use {option('skip', index)}."
         )
-    below = rows[index + 1 :]
-    columns = [
+    sample = [rows[place] for place in filled if place > index]
+    if _have_row_names(len(header), sample, any_row_names):
+        header.insert(0, "")
+    headings = _headings(sample, len(header))
+    first_row = filled[filled.index(index) + len(headings)] + 1
+    columns = _columns(header, rows[first_row:])
+    if not columns:
+        raise BetahatError(f"{label} has no column names.")
+    is_unnamed = not header[columns[0][1]] and len(columns) > 1
+    return Layout(first_row, columns, len(header), columns[0][0] if is_unnamed else None, headings)
+
+
+def _columns(header: Row, below: Sequence[Row]) -> list[tuple[str, int]]:
+    return [
         (name or f"column_{position + 1}", position)
         for position, name in enumerate(header)
         if name or any(trimmed(row[position]) for row in below if position < len(row))
     ]
-    if not columns:
-        raise BetahatError(f"{label} has no column names.")
-    return Layout(index, columns, len(header))
+
+
+def _without_header(rows: Sequence[Row], filled: Sequence[int], starts_at_once: bool) -> Layout:
+    width = usual_width([rows[index] for index in filled])
+    wide = (index for index in filled if len(rows[index]) == width and any(map(_is_value, _filled(rows[index]))))
+    first = next(wide, filled[0])
+    while first - 1 in filled and len(rows[first - 1]) == width and 2 * len(_filled(rows[first - 1])) > width:
+        first -= 1
+    first = filled[0] if starts_at_once else first
+    return Layout(first, _columns([""] * width, rows[first:]), width)
+
+
+def _have_row_names(width: int, rows: Sequence[Row], words_may_be: bool) -> bool:
+    """R writes them before each row, and nothing for them in the header."""
+    rows = [row for row in rows if not is_note(row)]
+    if not rows or any(len(row) != width + 1 for row in rows) or not any(trimmed(row[-1]) for row in rows):
+        return False
+    names = [trimmed(row[0]) for row in rows]
+    if words_may_be:
+        return len(set(names)) == len(names)
+    return all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in pairwise(names))
+
+
+def _headings(rows: Sequence[Row], width: int) -> Sequence[Row]:
+    """The first rows below the names, as long as they have words and no values where the others have values."""
+    rows = [[trimmed(cell) for cell in row] + [""] * (width - len(row)) for row in rows]
+    for count, row in enumerate(rows[:_MOST_HEADINGS]):
+        if any(map(_is_value, row)):
+            numeric = [at for at in range(width) if _mostly_values([below[at] for below in rows[count:]])]
+            return list(takewhile(partial(_is_heading, numeric), rows[:count]))
+    return []
+
+
+def _mostly_values(cells: Sequence[str]) -> bool:
+    present = [text for text in cells if not means_missing(text)]
+    return 2 * sum(map(_is_value, present)) > len(present)
+
+
+def _is_heading(numeric: Sequence[int], row: Row) -> bool:
+    """One word among the values may be a slip in a row of data, unless the row has nothing else or it is a unit."""
+    words = [row[at] for at in numeric if not means_missing(row[at])]
+    if len(words) != 1:
+        return bool(words)
+    alone = all(means_missing(text) for at, text in enumerate(row) if at not in numeric)
+    return (alone and len(row) > 1 and not words[0][0].isdigit()) or words[0][0] in "(["
 
 
 def _is_value(text: str) -> bool:
@@ -104,6 +169,8 @@ def _header_index(rows: Sequence[Row], filled: Sequence[int]) -> int:
                 _STARTS_WITH_DIGIT.match(text) or _is_value(text) or means_missing(text) for text in cells[following]
             )
         if over_data:
+            while index - 1 in wordy and len(set(cells[index - 1])) >= max(2, len(set(cells[index]))):
+                index -= 1  # the rows below the names hold units or descriptions
             return index
     return first
 
@@ -112,8 +179,8 @@ def _could_be_name(text: str) -> bool:
     return not (_is_value(text) or means_missing(text) or text.endswith(":") or text.startswith("# "))
 
 
-def _without_notes(rows: Sequence[Row], needed: int) -> Sequence[Row]:
-    """Drop closing lines of words alone that an empty row sets off from the table, or that call themselves notes."""
+def _start_of_notes(rows: Sequence[Row], needed: int) -> int:
+    """Of closing lines of words alone that an empty row sets off from the table, or that call themselves notes."""
     stop = len(rows)
     for index in reversed(range(len(rows))):
         cells = _filled(rows[index])
@@ -121,7 +188,7 @@ def _without_notes(rows: Sequence[Row], needed: int) -> Sequence[Row]:
             stop = index
         elif any(map(_is_value, cells)) or (len(cells) > 1 and len(rows[index]) >= needed):
             break
-    return rows[:stop]
+    return stop
 
 
 def is_note(row: Row) -> bool:

@@ -7,39 +7,57 @@ import os
 import re
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from betahat.errors import BetahatError, DataChangedError, suggestion
+from betahat.sources.files.folders import (
+    data_files,
+    is_marker,
+    natural,
+    partition_keys,
+    refuse_table_formats,
+    sorted_out,
+)
 
-Format = Literal["text", "workbook", "parquet", "arrow", "arrow stream"]
+Format = Literal[
+    "text", "workbook", "zip", "parquet", "arrow", "arrow stream", "stata", "spss", "sas", "sas transport"
+]  # fmt: skip
 _SIGNATURES: dict[bytes, Format] = {
-    b"PAR1\x15": "parquet",
-    b"ARROW1\0": "arrow",
-    b"\xff\xff\xff\xff": "arrow stream",
-    b"PK\x03\x04": "workbook",
-    b"\xd0\xcf\x11\xe0": "workbook",
+    rb"PAR1\x15": "parquet",
+    rb"ARROW1\0": "arrow",
+    rb"\xff\xff\xff\xff": "arrow stream",
+    rb"PK\x03\x04": "zip",
+    rb"\xd0\xcf\x11\xe0": "workbook",
+    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01": "stata",
+    rb"\$FL[23]@": "spss",
+    rb"\0{12}\xc2\xea\x81\x60": "sas",
+    rb"HEADER RECORD\*{7}LIB": "sas transport",
 }
 _SUFFIXES: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
-_DATA_NAME = re.compile(r"\.(parquet|pq|parq|arrow|feather|ipc|csv|tsv)(\.gz)?$", re.IGNORECASE)
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".ods")
 
 
 class File:
     """A file as it was when first named."""
 
     spooled = False
+    keys: Mapping[str, str] = {}  # from folders named like year=2024
 
     def __init__(self, path: Path, label: str) -> None:
         self.path, self.label = path.absolute(), label
+        self.original: Path | None = None if self.spooled else self.path  # what the user named, and must not lose
         with self.reading(), self.path.open("rb") as stream:
-            self.signature = stream.read(10)
+            self.signature = stream.read(32)
             self._stamp = self._current_stamp()
         self.size = self._stamp[0]
         if not self.size:
             raise BetahatError(f"{label} is empty.")
-        by_content = (found for signature, found in _SIGNATURES.items() if self.signature.startswith(signature))
+        by_content = (found for signature, found in _SIGNATURES.items() if re.match(signature, self.signature))
         self.format: Format = next(by_content, _SUFFIXES.get(path.suffix.lower(), "text"))
 
     def _current_stamp(self) -> tuple[int, int]:
@@ -87,49 +105,66 @@ def _reading(label: str) -> Iterator[None]:
         raise BetahatError(f"Cannot read {label}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def locate(data: Any) -> list[File]:
+class Located(NamedTuple):
+    files: list[File]
+    passed_over: list[Path]
+
+
+def locate(data: Any) -> Located:
     """The files that a path, glob, folder, stream or list of those stands for, in order."""
-    files = [file for item in (data if isinstance(data, list | tuple) else [data]) for file in _files_of(item)]
-    if not files:
+    items = data if isinstance(data, list | tuple) else [data]
+    if not items:
         raise BetahatError("The list of files is empty.")
-    return files
+    found = [_files_of(item) for item in items]
+    files = [file for located in found for file in located.files]
+    if len(items) > 1 and not any(file.spooled for file in files):
+        root = Path(os.path.commonpath([file.path.parent for file in files]))
+        for file in files:
+            file.keys = partition_keys(file.path, root) | dict(file.keys)
+    passed_over = [path for located in found for path in located.passed_over]
+    return Located([inner for file in files for inner in _unzipped(file, passed_over)], passed_over)
 
 
-def _files_of(item: Any) -> list[File]:
+def _files_of(item: Any) -> Located:
     if hasattr(item, "read"):
-        return [Spool(item, "the input")]
+        return Located([Spool(item, "the input")], [])
     if not isinstance(item, str | os.PathLike):
         raise BetahatError(f"Expected a path or an open file, but got {type(item).__name__}.")
     typed = os.fsdecode(item)
     if item == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise BetahatError("Nothing is piped to standard input. Pipe the data in, or name a file in place of '-'.")
-        return [Spool(getattr(sys.stdin, "buffer", sys.stdin), "standard input")]
+        return Located([Spool(getattr(sys.stdin, "buffer", sys.stdin), "standard input")], [])
     if "://" in typed:
         raise BetahatError(f"{typed} is an address, and only local files are read. Download it first.")
-    expanded = os.path.expanduser(typed)
+    named = Path(os.path.expanduser(typed))
     with _reading(typed):
-        paths = [expanded] if os.path.exists(expanded) else sorted(glob.glob(expanded, recursive=True), key=_natural)
-        if not paths:
-            raise BetahatError(f"No file matches {typed!r}.{_near_names(Path(expanded))}")
-        # A recursive glob lists a folder and its files too.
-        found = dict.fromkeys(inner for path in paths for inner in _within(Path(path), named=path == expanded))
-        if not found:
-            raise BetahatError(f"{typed} holds no Parquet, Arrow or CSV files.")
-        return [_file_at(path) for path in found]
+        if named.exists() and not named.is_dir():
+            return Located([_file_at(named)], [])
+        return _files_below(typed, named)
 
 
-def _within(path: Path, named: bool) -> list[Path]:
-    """A file itself, or the data files in a folder, less the markers and checksums that writers leave there."""
-    if not path.is_dir():
-        return [path] if named or path.name != "_SUCCESS" else []
-    inner = (found for found in path.rglob("*") if _DATA_NAME.search(found.name) and found.is_file())
-    shown = (
-        found
-        for found in inner
-        if not any(part[0] in "._" and "=" not in part for part in found.relative_to(path).parts)
-    )
-    return sorted(shown, key=_natural)
+def _files_below(typed: str, named: Path) -> Located:
+    """Of a folder or a glob."""
+    root, matches = named, [named]
+    if not named.exists():
+        root = Path(*takewhile(lambda part: not glob.has_magic(part), named.parent.parts))
+        matches = [Path(path) for path in sorted(glob.glob(str(named), recursive=True), key=natural)]
+    if not matches:
+        raise BetahatError(f"No file matches {typed!r}.{_near_names(named)}")
+    paths, passed_over = [], []
+    for match in (match for match in matches if match is named or not is_marker(match.name)):
+        inside, others = data_files(match) if match.is_dir() else ([match], [])
+        paths += inside
+        passed_over += others
+    refuse_table_formats(paths + passed_over)
+    if not paths:
+        raise BetahatError(f"{typed} holds no data files.")
+    files = []
+    for path in dict.fromkeys(paths):  # a recursive glob lists a folder and its files too
+        files.append(_file_at(path))
+        files[-1].keys = partition_keys(path, root)
+    return Located(files, [path for path in dict.fromkeys(passed_over) if path not in paths])
 
 
 def _file_at(path: Path) -> File:
@@ -139,9 +174,31 @@ def _file_at(path: Path) -> File:
         return Spool(stream, str(path))
 
 
-def _natural(path: str | Path) -> list[int | str]:
-    """Sorts part-2 before part-10, since row order matters to time series."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", str(path)))]
+def _unzipped(file: File, passed_over: list[Path]) -> list[File]:
+    """A zip file is a workbook, or else stands for the data files in it, as a folder does."""
+    if file.format != "zip":
+        return [file]
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(file.path) as archive:
+            if _WORKBOOK_PARTS.intersection(archive.namelist()):
+                file.format = "workbook"
+                return [file]
+            members, others = sorted_out([Path(name) for name in archive.namelist() if not name.endswith("/")])
+            found = [Spool(archive.open(path.as_posix()), f"{path} in {file.label}") for path in members]
+    except BetahatError:
+        raise
+    except Exception as error:  # each decompressor has its own
+        what = "workbook" if file.path.suffix.lower() in _WORKBOOK_SUFFIXES else "zip file"
+        raise BetahatError(f"{file.label} is not a readable {what}; it may be cut off or locked ({error}).") from None
+    if not found:
+        raise BetahatError(f"{file.label} holds no data files.")
+    passed_over += others
+    for member in found:
+        member.original = file.original
+        member.format = "workbook" if member.format == "zip" else member.format
+    return list(found)
 
 
 def _near_names(path: Path) -> str:

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 MARKS = (".", ",")
 SPOILT_AS_NUMBER = r"^(?:0[0-9]|-?[0-9]{16})"  # a code, or more digits than float64 holds
-_MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n", "none"}
-    | {"nil", "missing", "(blank)", ".", "..", "...", "?", "-", "--", "---", "–", "—", "−"}
-    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+# What programs write for a missing value of any kind; then what people write, which may also be a level.
+_NO_VALUE = frozenset(
+    {"", "na", "n/a", "n.a.", "n.a", "#n/a", "#na", "<na>", "nan", "-nan", "nat", "null", "(null)", "\\n", ".", "?"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"}
 )
+_MISSING = _NO_VALUE | {"none", "nil", "missing", "(blank)", "..", "...", "-", "--", "---", "–", "—", "−"}
+MISSING_WORDS = tuple(spelt for word in sorted(_NO_VALUE - {""}) for spelt in (word, word.upper(), word.title()))
+_NAMES = ("Na", "Nan", "Nat", "NAT", "nat")  # of an element, of people, of a party
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|INR|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR"
 _CURRENCY = rf"(?:US|AU|CA|NZ|HK|[ACRS])?\$|[£¥￥¢₠-₿]|{_CODES}|kr\.?|zł|Kč|Fr\.|Rs\.?"
 _DRESSED = re.compile(
@@ -56,6 +59,11 @@ class Numeral(NamedTuple):
 def means_missing(text: str) -> bool:
     """Whether this stands for a missing value among numbers, dates or booleans."""
     return text.lower() in _MISSING
+
+
+def is_no_level(text: str) -> bool:
+    """Whether this stands for a missing value even among words."""
+    return text.lower() in _NO_VALUE and text not in _NAMES
 
 
 def numeral(text: str) -> Numeral | None:

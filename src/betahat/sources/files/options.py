@@ -4,9 +4,16 @@ from __future__ import annotations
 
 import datetime
 import numbers
+import shlex
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from betahat.columns import Level
 from betahat.errors import BetahatError
+from betahat.sources.converted import Marks
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _MARK_NAMES = {".": ".", ",": ",", "point": ".", "dot": ".", "comma": ","}
@@ -21,15 +28,57 @@ class Options(NamedTuple):
     sheet: str | int | None = None
     skip: int | None = None
     date_format: str | None = None
+    header: bool = True
+    missing: Marks = {}  # noqa: RUF012
+    not_missing: Marks = {}  # noqa: RUF012
 
 
 def option(name: str, value: object) -> str:
     """An option as the command line and Python each spell it."""
-    typed = f"'{value}'" if set(str(value)) & set(";|% ") else value
-    return f"--{name.replace('_', '-')} {typed} (in Python, bh.read(..., {name}={value!r}))"
+    return f"{' '.join(map(_quoted, command_words({name: value})))} (in Python, bh.read(..., {name}={value!r}))"
 
 
-def checked(sep: Any, decimal: Any, encoding: Any, sheet: Any, skip: Any, date_format: Any) -> Options:
+def _quoted(word: str) -> str:
+    return f"'{word}'" if "%" in word and "'" not in word else shlex.quote(word)
+
+
+def command_words(options: Mapping[str, Any]) -> list[str]:
+    """Keywords of `read` or `ols` as the words of a command."""
+    words = []
+    for name, value in options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, Mapping):
+            value = [
+                mark if column is None else f"{column}={mark}" for column, marks in value.items() for mark in marks
+            ]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            words += [f"--no-{flag}"] if each is False else [f"--{flag}", str(each)]
+    return words
+
+
+def checked_marks(name: str, marks: Any) -> Marks:
+    """From one mark, several, or a mapping from columns to either."""
+    by_column = marks if isinstance(marks, Mapping) else {None: marks}
+    found = {}
+    for column, given in by_column.items():
+        given = (
+            () if given is None else given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        found[column] = tuple(map(partial(_checked_mark, name), given))
+    return {column: given for column, given in found.items() if given}
+
+
+def _checked_mark(name: str, mark: Any) -> Level:
+    mark = mark.item() if isinstance(mark, np.number) else mark
+    if isinstance(mark, datetime.date | np.datetime64):
+        return str(mark)
+    if not isinstance(mark, str | int | float):
+        raise BetahatError(f"{name}= takes numbers and texts, such as [-200, 'unknown'], not {mark!r}.")
+    return mark.strip() if isinstance(mark, str) else mark
+
+
+def checked(given: Options) -> Options:
+    sep, decimal, encoding, sheet, skip, date_format, header, missing, not_missing = given
     if sep is not None:
         sep = _SEPARATOR_NAMES.get(str(sep).lower(), str(sep))
         if len(sep) != 1 or not sep.isascii() or sep.isalnum() or sep in '"\r\n\0':
@@ -47,7 +96,11 @@ def checked(sep: Any, decimal: Any, encoding: Any, sheet: Any, skip: Any, date_f
         raise BetahatError(f"Skip should be the number of lines above the header, not {skip!r}: {option('skip', 2)}.")
     if date_format is not None and not _is_date_format(date_format):
         raise BetahatError(f"{date_format!r} is not a date format. Write it like {option('date_format', '%d/%m/%Y')}.")
-    return Options(sep, _MARK_NAMES.get(decimal), encoding, sheet, None if skip is None else int(skip), date_format)
+    if not isinstance(header, bool):
+        raise BetahatError(f"header is True or False, not {header!r}. To pass over lines, use {option('skip', 2)}.")
+    marks = checked_marks("missing", missing), checked_marks("not_missing", not_missing)
+    skip = None if skip is None else int(skip)
+    return Options(sep, _MARK_NAMES.get(decimal or ""), encoding, sheet, skip, date_format, header, *marks)
 
 
 def _is_date_format(date_format: Any) -> bool:

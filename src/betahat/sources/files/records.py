@@ -9,16 +9,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from betahat.errors import BetahatError
 from betahat.sources.files.cells import BadRow, Row, is_blank
 from betahat.sources.files.counting import count_of
 from betahat.sources.files.decoding import Piece
-from betahat.sources.files.layout import SAMPLED_ROWS, usual_width
+from betahat.sources.files.layout import SAMPLED_ROWS, is_note, usual_width
 from betahat.sources.files.numbers import numeral
 
 _SEPARATORS = "\t;|,"  # of two that fit equally, the one less often found inside values
+_SPACES_OUTSIDE_QUOTES = re.compile(rb'("[^"]*+")|^[ \t]++|[ \t]++(?=[\r\n]|\Z)|(\t[ \t]*+| [ \t]++)', re.MULTILINE)
 _SHORT = 4096
 _LONGEST_QUOTATION = 2**18
-LONGEST_RECORD = 2**25
+LONGEST_RECORD = 2**23
 
 # The limit is the whole process's, and by default refuses a long text even in a column that is not used.
 csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
@@ -39,8 +41,14 @@ def blocks_of(pieces: Iterable[Piece], newline: bytes) -> Iterator[Block]:
         if len(piece.data) >= _SHORT and (cut := record_end(data, newline)):
             yield Block(data[:cut], position, False)
             data = data[cut:]
+        if len(data) > LONGEST_RECORD and newline not in data[-LONGEST_RECORD:]:
+            raise too_long()
         data, position = data + piece.data, piece.position
     yield Block(data, position, True)
+
+
+def too_long() -> BetahatError:
+    return BetahatError(f"A line is longer than {LONGEST_RECORD >> 20} MB, which is the limit for a row of a table.")
 
 
 def record_end(data: bytes, newline: bytes) -> int:
@@ -51,6 +59,16 @@ def record_end(data: bytes, newline: bytes) -> int:
         previous = data.rfind(newline, 0, end - 1) + 1
         quotes, end = quotes - data.count(b'"', previous, end), previous
     return end if end and quotes % 2 == 0 else line_end  # an inch mark leaves the count odd for good
+
+
+def single_spaced(data: bytes) -> bytes:
+    """Fields that any run of spaces and tabs parts, with one space between them and none at the ends of a line."""
+    if b'"' in data:
+        return _SPACES_OUTSIDE_QUOTES.sub(lambda match: match[1] or (b" " if match[2] else b""), data)
+    data = data.replace(b"\t", b" ")
+    while b"  " in data:
+        data = data.replace(b"  ", b" ")
+    return data.replace(b"\n ", b"\n").replace(b" \n", b"\n").replace(b" \r", b"\r").strip(b" ")
 
 
 def text_of(data: bytes) -> str:
@@ -86,14 +104,30 @@ def sampled_rows(text: str, separator: str) -> list[Row]:
         return []
 
 
-def separator_of(text: str) -> str:
+def separator_of(text: str, has_header: bool) -> str:
     """The one that makes the most rows equally wide. `csv.Sniffer` is misled by titles and decimal commas."""
     header, *lines = text[:_SHORT].splitlines()[:10] or [""]
-    if not set(header) & set(_SEPARATORS) and "," in "".join(lines) and all(numeral(line) for line in lines if line):
+    has_one_name = has_header and not set(header) & set(_SEPARATORS)
+    if has_one_name and "," in "".join(lines) and all(numeral(line) for line in lines if line):
         return ";"  # one column, whose commas are inside its numbers
     scores = {separator: _fit(sampled_rows(text, separator)) for separator in _SEPARATORS if separator in text}
     best = max(scores, key=scores.__getitem__, default=",")
-    return best if scores.get(best, 0) > 0 else ","
+    if (spaced := _spaced_fit(text)) or scores.get(best, 0) > 0:
+        return best if scores.get(best, 0) >= spaced else " "
+    return ","
+
+
+def _spaced_fit(text: str) -> float:
+    """Spaces are common inside values, so they must make a whole table with numbers, and lose a tie."""
+    rows = sampled_rows(text_of(single_spaced(text.encode(errors="surrogateescape"))), " ")
+    width = usual_width(rows)
+    first = next((place for place, row in enumerate(rows) if len(row) >= max(2, width - 1)), len(rows))
+    table = [row for row in rows[first:] if not is_note([" ".join(row)])]
+    if first and len(table) < 3:  # more likely one column of names, such as Area 51
+        return 0
+    if min(width, len(table)) < 2 or any(len(row) != width for row in table[2:]) or not any(map(numeral, table[-1])):
+        return 0
+    return 0 if any(set(cell) & set(";|") or cell.endswith(",") for cell in table[-1]) else len(table) - 0.5
 
 
 def _fit(rows: Sequence[Row]) -> float:

@@ -2,54 +2,83 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from betahat.columns import Chunk, Column, Kind, Labels, Request, row_name
-from betahat.errors import BetahatError
+from betahat.columns import PLAIN, Chunk, Column, ColumnType, Labels, Request, row_name
+from betahat.errors import BetahatError, listing
+from betahat.formatting import counted
+from betahat.sources.base import Source
 from betahat.sources.files.cells import BadRow, Batch, Table, column_name
 from betahat.sources.files.interpreter import Interpreter
 from betahat.sources.files.locating import File
-from betahat.sources.files.options import option
-from betahat.sources.files.streamed import Streamed
-from betahat.sources.files.totals import holds_sums, label_of_totals, totals_fault
-from betahat.sources.polars_columns import polars
-
-if TYPE_CHECKING:
-    import polars as pl
-
-_DAY = 86_400_000  # milliseconds
+from betahat.sources.files.numbers import numeral
+from betahat.sources.files.options import Options, option
+from betahat.sources.files.totals import label_of_totals, sign_of_totals, totals_fault
+from betahat.sources.streamed import Streamed
 
 
 class TextSource(Streamed):
     """Tables of text cells, one below another."""
 
-    def __init__(self, files: Sequence[File], tables: Sequence[Table], interpreter: Interpreter) -> None:
+    def __init__(self, files: Sequence[File], tables: Sequence[Table], options: Options) -> None:
         super().__init__(files)
-        self.names = [name for name, _ in tables[0].columns]
-        self._tables, self._interpreter = tables, interpreter
+        layout = tables[0].layout
+        self.names = [name for name, _ in layout.columns]
+        self.index_columns = [] if layout.index_column is None else [layout.index_column]
+        self._tables, self._options, self._interpreter = tables, options, Interpreter(tables, options)
+        # A title may look just like names above their units, so a name in any heading row finds its column.
+        self._other_names = {
+            column_name(row[position]).casefold(): name for row in layout.headings for name, position in layout.columns
+        }
+        if layout.headings:
+            shown = listing((cell for cell in layout.headings[0] if cell), 3)
+            self.remarks = [
+                f"Skipped as headings: {counted(len(layout.headings), 'row')} below the names ({shown[:60]})."
+            ]
+        for column in options.not_missing.keys() - {None}:
+            self.resolve(str(column))
 
-    def _description(self) -> str:
+    def title(self) -> str:
         return self._tables[0].description() if len(self._tables) == 1 else self._label
+
+    def expecting(self, types: Mapping[str, ColumnType], every_row: bool) -> Source:
+        tables = [table.with_every_row() for table in self._tables] if every_row else self._tables
+        expected = {**self._interpreter.expected, **{self.resolve(name): found for name, found in types.items()}}
+        return self._copy(_tables=tables, _interpreter=Interpreter(tables, self._options, expected))
 
     def resolve(self, name: str) -> str:
         try:
             return super().resolve(name if name in self._name_set else column_name(name))
         except BetahatError as error:
-            if str(error).endswith(("?", "exactly.")):
-                raise
-            advice = f"If those are not its column names, use {option('sep', ';')} or {option('skip', 1)}."
-            raise BetahatError(f"{error} {advice}") from None
+            if name.strip() and name.casefold() in self._other_names:
+                return self._other_names[name.casefold()]
+            raise BetahatError(f"{error} {self._advice(name, str(error))}".strip()) from None
 
-    def kind(self, name: str) -> Kind:
+    def _advice(self, name: str, message: str) -> str:
+        """On the likeliest cause of a name that is not found."""
+        guessed = self._tables[0].guessed_encoding
+        if guessed and not guessed.startswith("utf") and not "".join((name, *self.names)).isascii():
+            return (
+                f"The file was read as {guessed}. If that is wrong, name its encoding: {option('encoding', 'cp1250')}."
+            )
+        if re.fullmatch(r"column_\d+", name) or 2 * sum(bool(numeral(own)) for own in self.names) >= len(self.names):
+            return f"If the file has no row of names, use {option('header', False)}."
+        if message.endswith(("?", "exactly.")):
+            return ""
+        if len(self.names) == 1 and (found := re.search(r"[\t;|,:~^ ]", self.names[0])):
+            return f"If that is several names, use {option('sep', found[0])}."
+        below_header = (self._options.skip or 0) + self._tables[0].layout.first_row
+        return f"If its column names are in a later row, use {option('skip', below_header)}."
+
+    def column_type(self, name: str) -> ColumnType:
         actual = self.resolve(name)
         self._ensure_unchanged()
         try:
-            return self._interpreter.spelling(actual).kind
+            return self._interpreter.spelling(actual).column_type()
         except BetahatError:  # raised again if the column is read
-            return "text"
+            return PLAIN["text"]
 
     def settle(self, request: Request) -> None:
         for name in request.names:
@@ -65,7 +94,7 @@ class TextSource(Streamed):
             try:
                 for columns, batch in self._converted(table, request):
                     if batch.last_rows:
-                        self._refuse_sums(table, columns, batch)
+                        self._refuse_totals(table, columns, batch)
                     yield Chunk(columns, batch.rows, start), (size_read + batch.done * table.size) / size
                     start += batch.rows
             except BadRow as fault:
@@ -82,25 +111,27 @@ class TextSource(Streamed):
         # Two typed names may mean one column, which then stays text if either needs it so.
         wanted = {positions[name]: spellings[name] for name in (*request.names, *labelled)}
         for batch in table.batches(wanted):
-            if batch.last_rows and (label := label_of_totals(batch.last_rows)):
-                raise totals_fault(batch.rows - 1, f"it says {label!r}")
-            columns: dict[str, Any] = {
-                name: (interpreter.labels if name in labelled else interpreter.values)(
-                    actual[name], batch.cells[position]
-                )
-                for name, position in positions.items()
-            }
+            try:
+                columns: dict[str, Any] = {
+                    name: (interpreter.labels if name in labelled else interpreter.values)(
+                        actual[name], batch.cells[position]
+                    )
+                    for name, position in positions.items()
+                }
+            except BadRow as fault:
+                label = label_of_totals(batch.last_rows) if batch.last_rows and fault.index == batch.rows - 1 else None
+                raise totals_fault(fault.index, f"it says {label[0]!r}") if label else fault from None
             yield columns, batch
 
-    def _refuse_sums(self, table: Table, columns: Mapping[str, Column], batch: Batch) -> None:
+    def _refuse_totals(self, table: Table, columns: Mapping[str, Column], batch: Batch) -> None:
         numeric = {
             name: column
             for name, column in columns.items()
             if not isinstance(column, Labels) and self._interpreter.spelling(self.resolve(name)).kind == "number"
         }
         every: Any = (found for found, _ in self._converted(table.entire(), Request(tuple(numeric))))
-        if holds_sums(numeric, batch.last_rows, every):
-            raise totals_fault(batch.rows - 1, "it holds the sums of the rows above")
+        if sign := sign_of_totals(numeric, batch.last_rows, every):
+            raise totals_fault(batch.rows - 1, sign)
 
     def count_rows(self) -> int:
         self._ensure_unchanged()
@@ -112,27 +143,3 @@ class TextSource(Streamed):
         count = min(parts, len(tables))
         groups = (tables[len(tables) * group // count : len(tables) * (group + 1) // count] for group in range(count))
         return [self._copy(_tables=group) for group in groups]
-
-    def to_polars(self) -> pl.DataFrame:
-        pl = polars()
-        frames = [
-            pl.DataFrame({name: _series(column, self.kind(name)) for name, column in chunk.columns.items()})
-            for chunk in self.chunks(Request(tuple(self.names)))
-        ]
-        frame = pl.concat(frames)
-        dates = [name for name in self.names if self.kind(name) == "date"]
-        return frame.with_columns(
-            pl.col(name).dt.date() for name in dates if (frame[name].dt.epoch("ms") % _DAY == 0).all()
-        )
-
-
-def _series(column: Column, kind: Kind) -> pl.Series:
-    pl = polars()
-    if isinstance(column, Labels):
-        labels = pl.Series(
-            [*column.labels.tolist(), None], dtype=pl.Boolean if column.labels.dtype == bool else pl.String
-        )
-        return labels.gather(column.codes)
-    if kind == "date":
-        return pl.Series(np.round(column * _DAY), nan_to_null=True).cast(pl.Int64).cast(pl.Datetime("ms"))
-    return pl.Series(column, nan_to_null=True)

@@ -1,65 +1,79 @@
-"""Values typed on the command line, read by the rules for files."""
+"""Text that comes from no file, read by the rules for files: typed values, dates in new rows, and folders' names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from betahat.columns import Kind
+from betahat.columns import Column, ColumnType, Labels, level_text, take
 from betahat.errors import BetahatError
 from betahat.sources.base import Source
-from betahat.sources.files.cells import BadRow, Cells
-from betahat.sources.files.converting import Ambiguous, convert
-from betahat.sources.files.spelling import (
-    TEXT,
-    Conventions,
-    Spelling,
-    date_spelling,
-    number_spelling,
-    spelling_of,
-)
+from betahat.sources.files.cells import BadRow, Cells, Grid
+from betahat.sources.files.converting import Ambiguous, Stray
+from betahat.sources.files.folders import unpadded
+from betahat.sources.files.interpreter import Interpreter
+from betahat.sources.files.layout import Layout
+from betahat.sources.files.options import Options
+from betahat.sources.files.spelling import TEXT
 from betahat.sources.memory import Frame, common_length
+from betahat.sources.values import Values, of_objects
 
-_DAY = 86_400_000_000  # microseconds
 _WANTED = {
     "number": "a number like 1234.5",
     "date": "a date like 2024-03-31, with the year first",
+    "duration": "a number of days, or a duration like 2:30:00",
     "boolean": "true or false, or yes or no",
     "text": "it in UTF-8",
 }
 
 
+def _interpreter(name: str, texts: Sequence[str], expected: ColumnType | None, options: Options) -> Interpreter:
+    grid = Grid("the values", Layout(0, [(name, 0)], 1), [[text] for text in texts])
+    return Interpreter([grid], options, None if expected is None else {name: expected})
+
+
+def _read(name: str, texts: Sequence[str], expected: ColumnType, options: Options, as_labels: bool = False) -> Values:
+    interpreter, cells = _interpreter(name, texts, expected, options), Cells.of(texts)
+    try:
+        column = (interpreter.labels if as_labels else interpreter.values)(name, cells)
+    except (Ambiguous, Stray) as fault:
+        doubt = "has two readings" if isinstance(fault, Ambiguous) else "cannot be read"
+        raise BetahatError(f"{name}={fault.text!r} {doubt}. Type {_WANTED[interpreter.spelling(name).kind]}.") from None
+    except BadRow as fault:
+        raise fault.located("the values given") from None
+    return Values(interpreter.spelling(name).column_type(), column)
+
+
 def typed_values(
-    pairs: Mapping[str, list[str]],
-    kinds: Mapping[str, Kind],
-    decimal: str | None = None,
-    date_format: str | None = None,
+    pairs: Mapping[str, list[str]], types: Mapping[str, ColumnType], options: Options, factors: frozenset[str]
 ) -> Source:
-    """Columns from their values as text, read as the kinds that a model expects. A lone value serves every row."""
+    """Columns from their values as text, read as a model's were. A lone value serves every row."""
     rows = common_length({name: texts for name, texts in pairs.items() if len(texts) != 1}) or 1
-    expected = {name.strip().casefold(): kind for name, kind in kinds.items()}
-    columns: dict[str, Any] = {}
-    for name, texts in pairs.items():
-        cells = Cells.of(texts * rows if len(texts) == 1 else texts)
-        kind = kinds.get(name) or expected.get(name.strip().casefold())
-        spelling = _spelling(cells, kind, Conventions(decimal, date_format))
-        try:
-            column: Any = convert(name, cells, spelling)
-        except BadRow as fault:
-            wanted = _WANTED[spelling.kind]
-            doubt = "has two readings" if isinstance(fault, Ambiguous) else "cannot be read"
-            raise BetahatError(f"{name}={cells.texts[cells.codes[fault.index]]!r} {doubt}. Type {wanted}.") from None
-        columns[name] = np.round(column * _DAY).astype("M8[us]") if spelling.kind == "date" else column
+    columns = {
+        name: _read(name, texts * rows if len(texts) == 1 else texts, types[name], options, name in factors)
+        for name, texts in pairs.items()
+    }
     return Frame(columns, list(columns))
 
 
-def _spelling(cells: Cells, kind: Kind | None, conventions: Conventions) -> Spelling:
-    if kind in ("number", "float32"):
-        return number_spelling(cells.texts, conventions)
-    if kind == "date":
-        return date_spelling(cells.texts, conventions)
-    if kind == "boolean":
-        return Spelling("boolean")
-    return (None if kind else spelling_of(cells, conventions)) or TEXT
+def read_texts(name: str, column: Labels, expected: ColumnType) -> tuple[ColumnType, Column]:
+    """A column of text that a model expects to hold dates or durations."""
+    values = _read(name, list(map(level_text, column.labels.tolist())), expected, Options())
+    return values.type, np.append(values.data, np.nan)[column.codes]
+
+
+def partition_columns(keys: Sequence[Mapping[str, str]]) -> list[dict[str, Values]]:
+    """For each file, its folders' keys as columns of one row. Each key has one type in all files."""
+    found: list[dict[str, Values]] = [{} for _ in keys]
+    for name in dict.fromkeys(name for own in keys for name in own):
+        texts = unpadded([own.get(name, "") for own in keys])
+        values = of_objects(name, [text or None for text in texts])
+        interpreter = _interpreter(name, texts, None, Options(decimal="."))
+        with suppress(BadRow):
+            if (spelling := interpreter.labelling(name).spelling).kind != TEXT.kind:
+                values = Values(spelling.column_type(), interpreter.labels(name, Cells.of(texts)))
+        for place, own in enumerate(found):
+            own[name] = Values(values.type, take(values.data, slice(place, place + 1)))
+    return found

@@ -7,18 +7,15 @@ from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from betahat.columns import Chunk, Request, take
+from betahat.core.engine import wants_kernel
 from betahat.core.threads import ordered_map
-from betahat.errors import BetahatError, listing
+from betahat.errors import BetahatError
 from betahat.sources.base import Result, Source, quietly
 from betahat.sources.files.locating import File
-from betahat.sources.files.progress import ProgressBar
-from betahat.sources.memory import BULK_CELLS
-
-if TYPE_CHECKING:
-    import polars as pl
+from betahat.sources.progress import ProgressBar
 
 _CACHED_REQUESTS = 4
 
@@ -29,7 +26,7 @@ class Streamed(Source):
     first_row = 0  # the position of this source's first row in the input that it was split from
 
     def __init__(self, files: Sequence[File]) -> None:
-        self.paths = [file.path for file in files if not file.spooled]
+        self.paths = list(dict.fromkeys(file.original for file in files if file.original is not None))
         self._files = files
         self._share = 1.0  # of the input that this source was split from
         self._cache: dict[tuple[Request, int], list[Chunk]] = {}
@@ -46,10 +43,6 @@ class Streamed(Source):
     def count_rows(self) -> int:
         """The number of rows that a pass yields."""
 
-    @abstractmethod
-    def to_polars(self) -> pl.DataFrame:
-        """The whole table in memory, as a fit sees it."""
-
     def settle(self, request: Request) -> None:
         """Decide how the requested columns are read, so that the pieces of a later `split` need not each do so."""
 
@@ -62,9 +55,16 @@ class Streamed(Source):
             piece._share = self._share / len(pieces)
         return pieces
 
+    def on_cluster(self, client: Any) -> Source:
+        if not self._files:
+            return super().on_cluster(client)
+        from betahat.sources.dask_sources import DaskFiles
+
+        return DaskFiles(self).on_cluster(client)
+
     def _copy(self, **changes: Any) -> Self:
         piece = copy.copy(self)
-        vars(piece).update(changes)
+        vars(piece).update(changes, _cache={})
         return piece
 
     def __getstate__(self) -> dict[str, Any]:
@@ -74,12 +74,8 @@ class Streamed(Source):
     def _label(self) -> str:
         return self._files[0].label if len(self._files) == 1 else f"{len(self._files):,} files"
 
-    def _description(self) -> str:
+    def title(self) -> str:
         return self._label
-
-    def __repr__(self) -> str:
-        columns = [f"{name} ({self.kind(name)})" for name in self.names[:20]]
-        return f"<{self._description()}: {listing([*columns, *self.names[20:]], 20)}>"
 
     def _ensure_unchanged(self) -> None:
         for file in self._files:
@@ -92,7 +88,7 @@ class Streamed(Source):
             if key in self._cache:
                 first, bulk = self._cache[key], False
             else:
-                first, bulk = _until_bulk(chunks, BULK_CELLS * self._share / (len(request.names) + 1))
+                first, bulk = _until_bulk(chunks, (len(request.names) + 1) / self._share)
                 if not bulk:
                     self._cache = dict([*self._cache.items(), (key, first)][-_CACHED_REQUESTS:])
             for chunk in chain(_drained(first), chunks) if bulk else first:
@@ -116,13 +112,13 @@ class Streamed(Source):
             yield from run(lambda chunk: quietly(function, chunk), chain(_drained(first), chunks))
 
 
-def _until_bulk(chunks: Iterator[Chunk], bulk_rows: float) -> tuple[list[Chunk], bool]:
-    """The first chunks, and whether there are so many rows."""
+def _until_bulk(chunks: Iterator[Chunk], cells_per_row: float) -> tuple[list[Chunk], bool]:
+    """The first chunks, and whether the input is large enough for the kernels."""
     first, rows = [], 0
     for chunk in chunks:
         first.append(chunk)
         rows += chunk.rows
-        if rows >= bulk_rows:
+        if wants_kernel(rows * cells_per_row):
             return first, True
     return first, False
 
