@@ -8,6 +8,7 @@ import numpy as np
 
 import betahat as bh
 from betahat.columns import Chunk
+from betahat.fit import analysis_of
 from betahat.sources.base import Source
 
 ROWS, WIDTH, CHUNK = 10**9, 10, 250_000
@@ -45,7 +46,7 @@ def main():
     fit = bh.ols("y ~ .", source)
     taken, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     error = (np.abs(fit.coef - TRUTH) / np.maximum(np.abs(TRUTH), fit.se)).max()
-    passes = 2 if fit.model.moments.precise else 1
+    passes = 2 if analysis_of(fit).model.moments.precise else 1
     print(
         f"\n{fit.n:,} rows by {WIDTH} in {taken:.0f} s and {passes} pass(es), of which generating the rows took "
         f"{passes * source.generating:.0f} s. Peak memory {peak:.0f} MB. "

@@ -42,4 +42,4 @@ def terminal_width(monkeypatch):
 @pytest.fixture
 def no_copies(monkeypatch):
     """Treat small data as large data is treated: a fit keeps only a handle on it."""
-    monkeypatch.setattr("betahat.fit.MOST_COPIED_VALUES", 0)
+    monkeypatch.setattr("betahat.analysis.MOST_COPIED_VALUES", 0)

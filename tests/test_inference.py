@@ -8,6 +8,7 @@ from reference import SMALL, assert_same_fit, dummies
 from scipy import stats
 
 import betahat as bh
+from betahat.fit import analysis_of
 
 rng = np.random.default_rng(0)
 N = 600
@@ -91,11 +92,14 @@ def test_covariances_and_what_follows_them(terms, options, weights):
     np.testing.assert_allclose(fit.se[known], np.sqrt(vcov.diagonal()[known]), rtol=1e-9)
     assert np.isnan(fit.se[~known]).all()
     if known.all() and not isinstance(options.get("cluster"), list):
-        table, critical = fit.predict_interval(DATA[:5], kind="mean"), stats.t.ppf(0.975, fit.covariances[0].common_df)
+        table, critical = (
+            fit.predict_interval(DATA[:5], kind="mean"),
+            stats.t.ppf(0.975, analysis_of(fit).model.covariance.common_df),
+        )
         np.testing.assert_allclose(
             table["high"] - table["prediction"], critical * np.sqrt((x[:5] @ vcov @ x[:5].T).diagonal())
         )
-    if len(vcov) < 10 and fit.choice.kind != "CR2":
+    if len(vcov) < 10 and fit.glance()["cov"][0] != "CR2":
         assert fit.f == pytest.approx(fit.coef[1:] @ np.linalg.solve(vcov[1:, 1:], fit.coef[1:]) / 4)
         assert fit.anova()["f"][2] == pytest.approx(fit.test("g = 0").f)
 
@@ -182,7 +186,7 @@ def test_a_factor_of_many_levels_changes_no_statistic(formula, monkeypatch):
     fit = bh.ols(formula, DATA, weights="w")
     monkeypatch.setattr("betahat.fitting.learning.design_of", lambda *parts: bh.formula.design.Design(*parts))
     plain = bh.ols(formula, DATA, weights="w")
-    assert (fit.model.design.layout.has_lead, plain.model.design.layout.has_lead) == (True, False)
+    assert [analysis_of(own).model.design.layout.has_absorbed for own in (fit, plain)] == [True, False]
     assert_same_fit(fit, plain)
     for table in (
         lambda f: f.anova(1),

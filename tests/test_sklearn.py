@@ -69,7 +69,8 @@ def test_partial_fit_equals_fit(first):
         pickle.loads(pickle.dumps(parts)).partial_fit(X[20:40], Y[20:40], weights[20:40]).partial_fit(X[40:], Y[40:])
     )
     np.testing.assert_allclose(parts.coef_, linear_model.LinearRegression().fit(X, Y, weights).coef_)
-    assert parts.result_.source is None
+    with pytest.raises(ValueError, match="holds none"):
+        parts.result_.check()
 
 
 def test_pipeline_and_parallel_cross_validation():

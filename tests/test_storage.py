@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from reference import HOUSES, ROOT, SMALL
 
 import betahat as bh
-from betahat.storage import _checksum
+from betahat.model_file import _checksum
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({"x": rng.uniform(1, 9, 400), "w": rng.uniform(1, 2, 400), "g": rng.choice(list("pqr"), 400)})

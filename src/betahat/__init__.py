@@ -15,11 +15,10 @@ from betahat.errors import BetahatError
 if TYPE_CHECKING:
     from betahat.comparison import compare
     from betahat.experiments import effect
-    from betahat.fit import Fit
+    from betahat.fit import Fit, load
     from betahat.groups import ols_by
     from betahat.regression import ols
-    from betahat.sources.files.reading import read
-    from betahat.storage import load
+    from betahat.sources.opening import read
 
 __version__ = "0.1.0"
 __all__ = ["BetahatError", "Fit", "compare", "effect", "load", "ols", "ols_by", "read"]
@@ -29,10 +28,10 @@ _HOMES = {
     "Fit": "fit",
     "compare": "comparison",
     "effect": "experiments",
-    "load": "storage",
+    "load": "fit",
     "ols": "regression",
     "ols_by": "groups",
-    "read": "sources.files.reading",
+    "read": "sources.opening",
 }
 
 

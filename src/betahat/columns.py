@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.keyed import joined_labels
-from betahat.times import Zone, days, iso_texts, moments
+from betahat.core.engine import SMALL_INPUT, Engine
+from betahat.core.keyed import Keys, crossed, joined_labels
+from betahat.times import Zone, datetimes, days, iso_texts
 
 # Dates are float64 days since 1970, and durations are days. "category" has a declared order; "text" is sorted.
 # An "empty" column has no value, and no type from its container.
@@ -19,6 +20,8 @@ Kind = Literal["number", "float32", "date", "duration", "text", "category", "boo
 LABEL_KINDS = ("text", "category", "boolean")
 Level = str | int | float | bool
 TRUTHS = {"false": False, "true": True, "no": False, "yes": True}
+Marks = Mapping[str | None, tuple[Level, ...]]  # values by column; None stands for every column
+MISSING = -1  # the code of a row without a label
 LARGEST_EXACT = 2**53  # float64 holds every integer up to this
 
 
@@ -44,11 +47,21 @@ class ColumnType(NamedTuple):
     remark: str = ""  # what a reader of the results should know about it
 
 
-PLAIN: dict[Kind, ColumnType] = {kind: ColumnType(kind) for kind in Kind.__args__}  # type: ignore[attr-defined]
+PLAIN: dict[Kind, ColumnType] = {kind: ColumnType(kind) for kind in get_args(Kind)}
+
+
+def by_code(values: Any, codes: Array, missing: Any) -> Array:
+    """Each code's entry among `values`, and `missing` for the code that says so."""
+    return np.append(values, missing).take(codes)  # MISSING counts back to the entry appended
+
+
+def recoded(places: Any, codes: Array) -> Array:
+    """Codes into other labels, given each old label's place among them."""
+    return by_code(np.asarray(places, np.int32), codes, np.int32(MISSING))
 
 
 class Labels(NamedTuple):
-    """A column as codes into distinct `labels`, with -1 for missing. Some labels may not occur."""
+    """A column as codes into distinct `labels`, or `MISSING`. Some labels may not occur."""
 
     codes: Array  # int32
     labels: Array  # exact numbers, booleans or datetimes, or strings in an object array; sorted unless `declared`
@@ -65,11 +78,11 @@ class Labels(NamedTuple):
             if not are_truths(values):
                 return None
             values = np.array([TRUTHS[label.lower()] for label in values])
-        return np.append(days(values) if values.dtype.kind == "M" else values, np.nan)[self.codes]
+        return by_code(days(values) if values.dtype.kind == "M" else values, self.codes, np.nan)
 
     def only(self, kept: Array) -> Labels:
         """With just some of the labels. Rows that had another are missing."""
-        codes = np.append(np.where(kept, kept.cumsum() - 1, -1), -1).astype(np.int32)[self.codes]
+        codes = recoded(np.where(kept, kept.cumsum() - 1, MISSING), self.codes)
         return Labels(codes, self.labels[kept], self.declared, None if self.values is None else self.values[kept])
 
     def with_iso_dates(self, zone: Zone | None) -> Labels:
@@ -97,8 +110,12 @@ class Chunk:
     columns: Mapping[str, Column]
     rows: int
     start: int = 0  # the position of the first row in the whole input
-    bulk: bool = False  # part of an input large enough to repay loading the compiled kernels
+    engine: Engine = SMALL_INPUT
     panels: list[Array] | None = None  # the requested columns side by side, where they already lie so
+
+    def part(self, start: int, stop: int) -> Chunk:
+        columns = {name: take(column, slice(start, stop)) for name, column in self.columns.items()}
+        return Chunk(columns, stop - start, self.start + start, self.engine)
 
 
 def take(column: Column, rows: Array | slice) -> Column:
@@ -122,10 +139,10 @@ def end_to_end(parts: Sequence[Any]) -> Column:
     if first.declared:
         chosen, places = np.sort(chosen), np.argsort(np.argsort(chosen))[places]
     lookups = np.split(places, np.cumsum([len(part.labels) for part in parts]))
-    codes = np.concatenate([np.append(own, -1)[part.codes] for own, part in zip(lookups, parts, strict=False)])
+    codes = np.concatenate([recoded(own, part.codes) for own, part in zip(lookups, parts, strict=False)])
     known = [part.values for part in parts if len(part.labels)]
     values = np.concatenate(known)[chosen] if known and all(own is not None for own in known) else None
-    return Labels(codes.astype(np.int32), every[chosen], first.declared, values)
+    return Labels(codes, every[chosen], first.declared, values)
 
 
 def joined_chunks(chunks: Sequence[Chunk], names: Iterable[str]) -> Chunk:
@@ -136,6 +153,11 @@ def joined_chunks(chunks: Sequence[Chunk], names: Iterable[str]) -> Chunk:
 
 def is_missing(column: Column) -> Array:
     return column.codes < 0 if isinstance(column, Labels) else column != column
+
+
+def groups_of(columns: Sequence[Labels]) -> tuple[Keys, Array]:
+    """The combinations of labels that occur, and each row's place among them."""
+    return crossed([column.codes for column in columns], [column.labels for column in columns])
 
 
 def row_name(position: int) -> str:
@@ -166,17 +188,16 @@ def labels_of_numbers(values: Array) -> Labels:
         return Labels((occurs.cumsum(dtype=np.int32) - 1).take(offsets), labels)
     labels = np.unique(values)
     labels = labels[labels == labels]
-    return Labels(np.where(values == values, np.searchsorted(labels, values), -1).astype(np.int32), labels)
+    return Labels(np.where(values == values, np.searchsorted(labels, values), MISSING).astype(np.int32), labels)
 
 
 def labels_of_codes(codes: Array, labels: Sequence[Any], declared: bool = False, values: Array | None = None) -> Labels:
-    """Labels from codes (-1 for missing) into Python values in any order, which are distinct if `declared`."""
+    """Labels from codes into Python values in any order, which are distinct if `declared`."""
     found = _exact_array(labels)
     if declared:
         return Labels(codes.astype(np.int32, copy=False), found, True, values)
     found, chosen, places = np.unique(found, return_index=True, return_inverse=True)
-    codes = np.append(places, -1).astype(np.int32).take(codes)
-    return Labels(codes, found, False, None if values is None else values[chosen])
+    return Labels(recoded(places, codes), found, False, None if values is None else values[chosen])
 
 
 def _exact_array(labels: Sequence[Any]) -> Array:
@@ -201,4 +222,4 @@ def labels_of(column: Column, kind: Kind | None = None) -> Labels:
     """Any column as labels."""
     if isinstance(column, Labels):
         return column
-    return labels_of_numbers(moments(column) if kind == "date" else column)
+    return labels_of_numbers(datetimes(column) if kind == "date" else column)

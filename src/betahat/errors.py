@@ -1,6 +1,6 @@
 """The errors that input can cause, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 
 class BetahatError(ValueError):
@@ -9,6 +9,12 @@ class BetahatError(ValueError):
 
 class FormulaError(BetahatError):
     """A formula that the grammar refuses. The message points at the place."""
+
+
+class UnknownNameError(BetahatError, KeyError):
+    """A key that is no coefficient or check."""
+
+    __str__ = BetahatError.__str__
 
 
 class DataChangedError(BetahatError):
@@ -45,8 +51,10 @@ class OptionError(BetahatError, TypeError):
     """A keyword that the function does not take."""
 
 
-def refuse_unknown(given: Iterable[str], known: Iterable[str]) -> None:
-    for name in given:
+def refuse_unknown(given: Iterable[str], function: Callable[..., object]) -> None:
+    """Keywords that a function gathered because it has no such parameter."""
+    if name := next(iter(given), None):
+        known = function.__code__.co_varnames[: function.__code__.co_argcount + function.__code__.co_kwonlyargcount]
         raise OptionError(f"There is no option {name}=. {suggestion(name, known)}")
 
 

@@ -9,39 +9,24 @@ import numpy as np
 
 from betahat.columns import LABEL_KINDS, Chunk, level_text
 from betahat.core.block import Array
+from betahat.core.distributions import t_critical
+from betahat.core.folds import Several
 from betahat.errors import BetahatError, listing, refuse_unknown
-from betahat.fit import estimate_covariances
-from betahat.fitting.estimating import fit_model
+from betahat.fit import PerRow
+from betahat.fitting.driver import fit_model
 from betahat.fitting.learning import specify
 from betahat.fitting.model import Model
-from betahat.fitting.states import Several
 from betahat.formatting import counted
-from betahat.formula.functions import FACTOR
-from betahat.formula.structure import structure_of
 from betahat.formula.syntax import Node, name_node, parse_expression, quote
-from betahat.inference.covariance import Covariance, choose
-from betahat.inference.distributions import t_critical
-from betahat.inference.hypotheses import combination_se, test_restrictions, undetermined
-from betahat.inference.quality import column_means_and_deviations
+from betahat.formula.terms import terms_of
+from betahat.inference.covariance import CovKind, choose_covariance, with_covariance
+from betahat.inference.hypotheses import test_restrictions
 from betahat.present.account import account
-from betahat.regression import open_data
 from betahat.sources.base import Source
-from betahat.sources.filled import Filled, Gaps, indicator_name
 from betahat.sources.inputs import with_roles
-from betahat.sources.tables import Table, make_table
-
-_OPTIONS = (
-    "outcome",
-    "treatment",
-    "covariates",
-    "cluster",
-    "control",
-    "cov",
-    "level",
-    "weights",
-    "frequency",
-    "client",
-)
+from betahat.sources.opening import open_data
+from betahat.sources.result_tables import Table, make_table
+from betahat.sources.views import Filled, Gaps, indicator_name
 
 
 def effect(
@@ -52,10 +37,10 @@ def effect(
     *,
     cluster: Any = None,
     control: Any = None,
-    cov: str | None = None,
+    cov: CovKind | None = None,
     level: float = 0.95,
-    weights: Any = None,
-    frequency: Any = None,
+    weights: PerRow = None,
+    frequency: PerRow = None,
     client: Any = None,
     **unknown: Any,
 ) -> Table:
@@ -68,22 +53,21 @@ def effect(
     the relative `lift` with `lift_low` and `lift_high`; the share of `variance_saved` by adjusting; `n`, `cov`,
     `n_left_out` and `notes`. A row whose covariate is missing is kept, with the value filled in.
     """
-    refuse_unknown(unknown, _OPTIONS)
+    refuse_unknown(unknown, effect)
     source, roles = with_roles(open_data(data, client), weights, frequency, cluster)
-    choice = choose(cov or (None if roles.clusters else "HC2"), roles.clusters, None, frequency is not None)
+    chosen = choose_covariance(cov or (None if roles.clusters else "HC2"), roles)
     response, arms = _expression(outcome, source), _expression(treatment, source)
-    adjusters = [
-        _expression(text, source) for text in ([covariates] if isinstance(covariates, str) else covariates or ())
-    ]
+    texts = [covariates] if isinstance(covariates, str) else covariates or ()
+    adjusters = [_expression(text, source) for text in texts]
     used = [name for node in adjusters for name in node.names()]
     if clash := set(map(source.resolve, used)) & set(map(source.resolve, (*response.names(), *arms.names()))):
         raise BetahatError(f"{clash.pop()!r} cannot be a covariate as well as the outcome or the treatment.")
     is_text = arms.kind == "name" and source.kind(arms.value) in LABEL_KINDS
-    plain = f"{response.text} ~ {arms.text if is_text or arms.calls(*FACTOR) else f'C({arms.text})'}"
+    plain = f"{response.text} ~ {arms.text if is_text or arms.function.is_factor else f'C({arms.text})'}"
 
     def fitted(terms: Sequence[str], source: Source) -> _Arms:
-        model = fit_model(specify(f"{plain}*({' + '.join(terms)})" if terms else plain, source, *roles), source)
-        return _Arms(model, estimate_covariances(model, source, choice)[0], control, level)
+        model = fit_model(specify(f"{plain}*({' + '.join(terms)})" if terms else plain, source, roles), source)
+        return _Arms(with_covariance(model, source, chosen), control, level)
 
     unadjusted, terms = fitted([], source), [_centred(node, source) for node in adjusters]
     gaps = _gaps(f"{plain} + {' + '.join(terms)}", source, used) if terms else {}
@@ -95,17 +79,15 @@ def effect(
         marked.pop()  # some arm has too few rows with this gap to learn anything from it
     model = adjusted.model
     notes = [*account(model.design, model.counts, with_baselines=False), *_filling_notes(gaps, marked)]
-    shared = {
-        "n_left_out": model.counts.rows - model.counts.used,
-        "notes": " ".join((*notes, *adjusted.notes(unadjusted))),
-    }
+    notes += adjusted.notes(unadjusted)
+    shared = {"n_left_out": model.counts.rows - model.counts.used, "notes": " ".join(notes)}
     rows = [adjusted.row(arm, unadjusted) | shared for arm in adjusted.means if arm != adjusted.control]
     return make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
 
 
 def _gaps(formula: str, source: Source, names: Sequence[str]) -> dict[str, Gaps]:
     """Of the covariates that have any. Leaving their rows out would give the effect on the others alone."""
-    request = structure_of(specify(formula, source)).fit_request._replace(names=tuple(dict.fromkeys(names)))
+    request = terms_of(specify(formula, source)).fit_request._replace(names=tuple(dict.fromkeys(names)))
     found = source.fold(_each_columns_gaps, request._replace(as_labels=request.as_labels & set(names)))
     if empty := [name for name, gaps in found.items() if not gaps.present]:
         raise BetahatError(f"{empty[0]!r} has no values. Leave it out of the covariates.")
@@ -139,39 +121,27 @@ def _expression(text: str, source: Source) -> Node:
 
 def _centred(node: Node, source: Source) -> str:
     """The contrasts below centre every column anyway; doing it first as well keeps a large offset out of them."""
-    return (
-        f"center({node.text})"
-        if node.kind == "name" and source.kind(node.value) not in LABEL_KINDS
-        else f"({node.text})"
-    )
+    is_number = node.kind == "name" and source.kind(node.value) not in LABEL_KINDS
+    return f"center({node.text})" if is_number else f"({node.text})"
 
 
 class _Arms:
     """Each arm's mean outcome, were every row in that arm, as weights on the coefficients."""
 
-    def __init__(self, model: Model, covariance: Covariance, control: Any, level: float) -> None:
-        self.model, self.covariance, self.level = model, covariance, level
-        design = model.design
-        factor = design.structure.terms[0][0]
+    def __init__(self, model: Model, control: Any, level: float) -> None:
+        self.model, self.level, design = model, level, model.design
+        factor = design.terms[0][0]
         self.levels = design.levels[factor.text]
         used = self.levels.used()
         self.control = used[0] if control is None else self.levels.places([control], loosely=True)[0]
         if self.control not in used:
             raise BetahatError(f"{self.levels.name!r} has no arm {level_text(control)!r}. {self.levels.offer(control)}")
-        column_means = dict(zip(design.names, column_means_and_deviations(model)[0], strict=False))
-        shared = np.array(
-            [
-                column_means[c.name] * (c.term < 0 or factor not in design.structure.terms[c.term])
-                for c in design.coefficients
-            ]
-        )
+        means = dict(zip(design.names, model.means_and_deviations()[0], strict=False))
+        shared = np.array([0.0 if factor in own.term else means[own.name] for own in design.coefficients])
         self.means: dict[int, Array] = {}
         for arm in used:
-            own = self.name(arm)
-            self.means[arm] = shared + [
-                1.0 if name == own else column_means.get(name[len(own) + 1 :], 0.0) * name.startswith(own + ":")
-                for name in design.names
-            ]
+            own = {self.name(arm): 1.0} | {f"{self.name(arm)}:{name}": mean for name, mean in means.items()}
+            self.means[arm] = shared + [own.get(name, 0.0) for name in design.names]
 
     def name(self, arm: int) -> str:
         return f"{self.levels.name}[{level_text(self.levels.values[arm])}]"
@@ -179,44 +149,40 @@ class _Arms:
     def contrast(self, arm: int) -> Array:
         return self.means[arm] - self.means[self.control]
 
-    def se(self, weights: Array) -> float:
-        return combination_se(self.model, self.covariance, weights)
-
     def are_known(self) -> bool:
         """Whether every arm's mean can be estimated, with a standard error."""
         means = np.array(list(self.means.values()))
-        return not (undetermined(self.model, means).any() or np.isnan(list(map(self.se, means))).any())
+        return not (self.model.undetermined(means).any() or np.isnan(list(map(self.model.combination_se, means))).any())
 
     def notes(self, unadjusted: _Arms) -> list[str]:
-        names = zip(self.model.design.names, self.model.aliased, strict=True)
+        names = zip(self.model.names, self.model.aliased, strict=True)
         aliased = [name for name, is_aliased in names if is_aliased and ":" not in name and name[0] != "("]
         found = [f"Left out, as adding nothing to the other covariates: {listing(aliased)}."] if aliased else []
-        return found + list(unadjusted.covariance.notes)
+        return found + list(unadjusted.model.covariance.notes)
 
     def row(self, arm: int, unadjusted: _Arms) -> dict[str, Any]:
         text = f"the effect of {self.name(arm)} at the covariates' means"
-        absolute = test_restrictions(
-            self.model, self.covariance, self.contrast(arm)[None], np.zeros(1), text, self.level
-        )
+        absolute = test_restrictions(self.model, self.contrast(arm)[None], np.zeros(1), text, self.level)
+        plain_se = unadjusted.model.combination_se(unadjusted.contrast(arm))
         base = float(self.means[self.control] @ np.nan_to_num(self.model.coef[:, 0]))
         lift = low = high = np.nan
         if base:  # the delta method, which allows for the error in the control's mean too
             lift = absolute.estimate / abs(base)
-            se = self.se(self.contrast(arm) - absolute.estimate / base * self.means[self.control]) / abs(base)
+            gradient = self.contrast(arm) - absolute.estimate / base * self.means[self.control]
+            se = self.model.combination_se(gradient) / abs(base)
             low, high = (lift + side * float(t_critical(self.level, absolute.df_resid)) * se for side in (-1, 1))
         return {
             "term": self.name(arm),
-            **{
-                key: getattr(absolute, "df_resid" if key == "df" else key)
-                for key in ("estimate", "se", "t", "df", "p", "low", "high")
-            },
+            **{key: getattr(absolute, key) for key in ("estimate", "se", "t")},
+            "df": absolute.df_resid,
+            **{key: getattr(absolute, key) for key in ("p", "low", "high")},
             "arm": level_text(self.levels.values[arm]),
             "control": level_text(self.levels.values[self.control]),
             "control_mean": base,
             "lift": lift,
             "lift_low": low,
             "lift_high": high,
-            "variance_saved": 1 - (absolute.se / (unadjusted.se(unadjusted.contrast(arm)) or np.nan)) ** 2,
+            "variance_saved": 1 - (absolute.se / (plain_se or np.nan)) ** 2,
             "n": self.model.n,
-            "cov": self.covariance.label,
+            "cov": absolute.cov,
         }

@@ -1,151 +1,308 @@
-"""`Fit`: the estimates, a handle on the data, and methods that hand over to the other parts."""
+"""`Fit`: the public face of a fitted model. Each method hands over to the part that does the work."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self
 
-from betahat.columns import Labels, end_to_end
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from betahat.analysis import Analysis
 from betahat.core.block import Array
+from betahat.core.distributions import estimate_columns, t_p_value, t_statistic
 from betahat.core.lazy import cached_property
-from betahat.errors import BetahatError, DataChangedError
-from betahat.estimates import Estimates
-from betahat.fitting.estimating import fit_model
-from betahat.fitting.expecting import as_fitted
-from betahat.fitting.model import Model
-from betahat.fitting.predicting import check_unknown, predict
-from betahat.fitting.rows import Rows, joined
-from betahat.inference.covariance import Choice, Covariance, classical
-from betahat.inference.distributions import check_level
-from betahat.inference.intervals import Intervals, check_kind
-from betahat.limits import MOST_COPIED_VALUES
-from betahat.sources.base import Source, quietly
-from betahat.sources.inputs import open_new_rows, with_columns
-from betahat.sources.memory import copy_of
-from betahat.sources.tables import Picked, Table
+from betahat.errors import BetahatError, UnknownNameError, listing
+from betahat.fitting.new_rows import Unknown, check_unknown, predict
+from betahat.fitting.passes import DataPass
+from betahat.inference.anova import anova_columns
+from betahat.inference.deletion import augment_columns, dfbetas_columns, press
+from betahat.inference.inflation import vif_columns
+from betahat.inference.intervals import IntervalKind, Intervals, SpreadKind
+from betahat.inference.wald import glance_columns, model_tests
+from betahat.output import PathLike
+from betahat.sources.inputs import open_more, with_columns
+from betahat.sources.result_tables import make_table
 
 if TYPE_CHECKING:
-    from pathlib import Path
-
+    import pandas as pd
+    import polars as pl
     from matplotlib.figure import Figure
+    from typing_extensions import TypeVar
 
-    from betahat.checks import Checks
-    from betahat.checks.spread import Spread
-    from betahat.output import PathLike
+    from betahat.inference.hypotheses import Test
     from betahat.present.derivation import Derivation
-    from betahat.present.document import Page
+    from betahat.present.page import Page
+    from betahat.present.verdicts import Checks
+
+    AnyTable = TypeVar("AnyTable", default=pl.DataFrame | pd.DataFrame, covariant=True)
+    PerResponse = TypeVar("PerResponse", default=float, covariant=True)
+else:
+    from typing import TypeVar
+
+    AnyTable, PerResponse = TypeVar("AnyTable"), TypeVar("PerResponse")
+
+PlotKind = Literal[
+    "checks", "fit", "coefficients", "partial", "loss",
+    "linearity", "independence", "homoscedasticity", "normality", "collinearity", "influence",
+]  # fmt: skip
+Floats = NDArray[np.float64]
+PerRow = str | ArrayLike | None  # a column's name, or a value for each row
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Fit(Estimates):
-    """A fitted model, from `ols` or `load`. It never changes. It holds a copy of small data, and a handle on large."""
+class Estimate(NamedTuple, Generic[PerResponse]):
+    """One coefficient, with its 95% interval."""
 
-    choice: Choice = field(default_factory=Choice)
-    positional: bool = False  # fitted on arrays, so that new rows need no names
-    source: Source | None = None
-    options: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `ols` was given
-    saved_spread: Spread | None = None
-    saved_spread_varies: bool = False
+    term: str
+    estimate: PerResponse
+    se: PerResponse
+    t: PerResponse
+    df: PerResponse
+    p: PerResponse
+    low: PerResponse
+    high: PerResponse
 
-    def rows(self, feature: str = "This") -> Rows:
-        """A handle for another pass over the fitted rows, which `feature` needs."""
-        if self.source is None:
-            raise BetahatError(
-                f"{feature} needs the rows, and a saved or pickled model holds none. Fit the model on the data again."
-            )
-        return Rows(self.model, self.source.reopened())
 
-    def _single_rows(self, feature: str) -> Rows:
-        self._one_response(feature)
-        return self.rows(feature)
+class Fit(Generic[AnyTable, PerResponse]):
+    """A fitted model, from `ols` or `load`. It never changes. It holds a copy of small data, and a handle on large.
 
-    def _rows_in_order(self, feature: str, single: bool = False) -> Rows:
-        rows = self._single_rows(feature) if single else self.rows(feature)
-        rows.source.require_order(feature)
-        return rows
+    With several responses, arrays gain a last axis over them and numbers become arrays.
+    """
 
-    def _per_row_table(self, columns: dict[str, Any]) -> Table:
-        return self._table(columns, None if self.source is None else self.source.pandas_index)
+    __iter__ = None
+
+    def __init__(self, analysis: Analysis) -> None:
+        self._analysis, self._model = analysis, analysis.model
+
+    def _per_response(self, values: Array) -> Any:
+        if self._model.spec.responses:
+            return values
+        return values[..., 0] if values.ndim > 1 else float(values[0])
+
+    def _table(self, columns: Mapping[str, Any]) -> AnyTable:
+        return make_table(columns, self._analysis.as_pandas)
+
+    def _per_row(self, feature: str, columns_of: Callable[[DataPass], Mapping[str, Any]]) -> AnyTable:
+        self._analysis.single(feature)
+        rows = self._analysis.rows(feature, in_order=True)
+        return make_table(columns_of(rows), self._analysis.as_pandas, rows.source.pandas_index)
+
+    def _with_responses(self, columns: dict[str, Any], each: int) -> AnyTable:
+        names = [name for name in self._model.spec.responses for _ in range(each)]
+        return self._table({"response": names} | columns if names else columns)
 
     @property
-    def fitted(self) -> Array:
+    def formula(self) -> str:
+        """The formula as it was given; for arrays, `y ~ .`."""
+        return self._model.spec.formula
+
+    @property
+    def names(self) -> list[str]:
+        """The coefficients' names, in the order of every per-coefficient array."""
+        return list(self._model.names)
+
+    @property
+    def coef(self) -> Floats:
+        """The coefficients; NaN for an aliased column."""
+        return self._per_response(self._model.coef.copy())
+
+    @property
+    def se(self) -> Floats:
+        """Standard errors, under the chosen covariance."""
+        return self._per_response(self._model.se)
+
+    @property
+    def t(self) -> Floats:
+        """Each coefficient over its standard error; NaN in an exact fit."""
+        return t_statistic(self.coef, self.se)
+
+    @property
+    def p(self) -> Floats:
+        """Two-sided p-values for each coefficient being zero."""
+        return t_p_value(self.t, self._per_response(self._model.df))
+
+    @property
+    def vcov(self) -> Floats:
+        """The covariance matrix of the coefficients."""
+        return self._per_response(self._model.vcov)
+
+    def conf_int(self, level: float = 0.95) -> Floats:
+        """Confidence intervals: a row per coefficient, holding its low and high ends."""
+        columns = estimate_columns(self._model.coef, self._model.se, self._model.df, level)
+        return self._per_response(np.stack((columns["low"], columns["high"]), axis=1))
+
+    def __getitem__(self, name: str) -> Estimate[PerResponse]:
+        model, place = self._model, self._model.place_of(name)
+        columns = estimate_columns(model.coef[place], model.se[place], model.df[place], 0.95)
+        return Estimate(model.names[place], *map(self._per_response, columns.values()))
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._model.names
+
+    @property
+    def n(self) -> int:
+        """The number of observations: rows used, each counted by its frequency."""
+        return self._model.n
+
+    @property
+    def rank(self) -> int:
+        """The number of coefficients that are not aliased."""
+        return self._model.rank
+
+    @property
+    def df_resid(self) -> int:
+        """Residual degrees of freedom, `n - rank`."""
+        return self._model.df_resid
+
+    @property
+    def sse(self) -> PerResponse:
+        """The (weighted) sum of squared residuals."""
+        return self._per_response(self._model.sse)
+
+    @property
+    def sigma(self) -> PerResponse:
+        """The residual standard deviation."""
+        return self._per_response(self._model.sigma)
+
+    @property
+    def r2(self) -> PerResponse:
+        """R²: centred if the columns span a constant, and NaN if the response does not vary."""
+        return self._per_response(self._model.r2)
+
+    @property
+    def adj_r2(self) -> PerResponse:
+        """R² adjusted for the number of coefficients."""
+        return self._per_response(self._model.adj_r2)
+
+    @property
+    def f(self) -> PerResponse:
+        """The F statistic of all predictors together, under the chosen covariance."""
+        return self._per_response(np.array([test.f for test in model_tests(self._model)]))
+
+    @property
+    def f_p(self) -> PerResponse:
+        """The p-value of `f`."""
+        return self._per_response(np.array([test.p for test in model_tests(self._model)]))
+
+    @property
+    def loglik(self) -> PerResponse:
+        """The Gaussian log-likelihood."""
+        return self._per_response(self._model.loglik)
+
+    @property
+    def aic(self) -> PerResponse:
+        """Akaike's information criterion, counting sigma as a parameter."""
+        return self._per_response(self._model.aic)
+
+    @property
+    def bic(self) -> PerResponse:
+        """The Bayesian information criterion, counting sigma as a parameter."""
+        return self._per_response(self._model.bic)
+
+    @property
+    def notes(self) -> list[str]:
+        """What is unusual about the fit: aliased columns, an exact fit, withheld errors, lost digits."""
+        from betahat.present.summary import notes
+
+        return notes(self._model)
+
+    @property
+    def fitted(self) -> Floats:
         """The fitted value of each input row; NaN where the row was left out."""
-        return self._per_response(self._rows_in_order("fitted").residuals_and_fitted(fitted=True))
+        return self._per_response(self._analysis.rows("fitted", in_order=True).residuals_or_fitted(fitted=True))
 
     @property
-    def residuals(self) -> Array:
+    def residuals(self) -> Floats:
         """The response less the fitted value, for each input row; NaN where the row was left out."""
-        return self._per_response(self._rows_in_order("residuals").residuals_and_fitted(fitted=False))
+        return self._per_response(self._analysis.rows("residuals", in_order=True).residuals_or_fitted(fitted=False))
 
-    def augment(self) -> Table:
+    def tidy(self, level: float = 0.95) -> AnyTable:
+        """A row per coefficient: `term`, `estimate`, `se`, `t`, `df`, `p`, `low`, `high`."""
+        return self._with_responses(self._model.estimates(level), len(self._model.names))
+
+    def glance(self) -> AnyTable:
+        """One row with the counts and the measures of fit."""
+        return self._with_responses(glance_columns(self._model), 1)
+
+    def standardized(self, level: float = 0.95) -> AnyTable:
+        """`tidy()` in standard deviations of the response per standard deviation of each column."""
+        model = self._analysis.single("standardized()")
+        *columns, response = model.means_and_deviations()[1]
+        ratio, slopes = np.array(columns) / (response or np.nan), slice(int(model.terms.intercept), None)
+        found = estimate_columns(model.coef[:, 0] * ratio, model.se[:, 0] * ratio, model.df[:, 0], level)
+        return self._table({name: values[slopes] for name, values in ({"term": model.names} | found).items()})
+
+    def test(self, hypothesis: str | Sequence[str] | ArrayLike, level: float = 0.95) -> Test:
+        """Test linear restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`.
+
+        A matrix L, with a column per coefficient, tests `L @ coef = 0`.
+        """
+        from betahat.inference.hypotheses import test_hypothesis
+
+        return test_hypothesis(self._analysis.single("test()"), hypothesis, level)
+
+    def anova(self, type: Literal[1, 2] = 2) -> AnyTable:
+        """A row per term, then the residuals: `term`, `df`, `sum_sq`, `f`, `p`.
+
+        Type 1 tests each term after those before it, and type 2 after all that do not contain it.
+        """
+        return self._table(anova_columns(self._analysis.single("anova()"), type))
+
+    def vif(self) -> AnyTable:
+        """Generalised variance inflation per term: `gvif`, `df`, and `gvif_adjusted`, by which its intervals widen."""
+        return self._table(vif_columns(self._model))
+
+    def sse_at(self, coefficients: Mapping[str, float] | ArrayLike) -> float:
+        """The (weighted) sum of squared residuals at any coefficients, given in the order of `names` or as a dict."""
+        model = self._analysis.single("sse_at()")
+        tried = model.coef[:, 0].copy()
+        try:
+            if hasattr(coefficients, "items"):
+                tried[[model.place_of(name) for name, _ in coefficients.items()]] = [b for _, b in coefficients.items()]
+            else:
+                tried = np.atleast_1d(np.asarray(coefficients, np.float64))
+        except UnknownNameError:
+            raise
+        except (TypeError, ValueError):
+            tried = np.empty(0)
+        if tried.shape != model.aliased.shape or not (np.isfinite(tried) | (np.isnan(tried) & model.aliased)).all():
+            each = f"each of the {len(model.names):,} coefficients: {listing(model.names)}"
+            raise BetahatError(f"sse_at() takes a finite number for {each}.")
+        return model.sse_at(tried)
+
+    def augment(self) -> AnyTable:
         """Per input row: `fitted`, `residual`, `leverage`, `std_residual`, `student_residual`, `cooks_d`, `dffits`."""
-        from betahat.inference.influence import augment_columns
+        return self._per_row("augment()", augment_columns)
 
-        return self._per_row_table(augment_columns(self._rows_in_order("augment()", single=True)))
-
-    def dfbetas(self) -> Table:
+    def dfbetas(self) -> AnyTable:
         """Per input row and coefficient: how many standard errors the row moves the coefficient by."""
-        from betahat.inference.influence import dfbetas_columns
-
-        return self._per_row_table(dfbetas_columns(self._rows_in_order("dfbetas()", single=True)))
+        return self._per_row("dfbetas()", dfbetas_columns)
 
     def press(self) -> float:
         """The sum of squared errors in predicting each row from the others; infinite if some row has leverage 1."""
-        from betahat.inference.influence import press
+        self._analysis.single("press()")
+        return press(self._analysis.rows("press()"))
 
-        return press(self._single_rows("press()"))
-
-    def new_rows(self, new: Any) -> Source:
-        """Rows to predict, read as the fitted ones were."""
-        names = self.model.design.structure.predictors
-        source = (
-            self.rows("Predicting the fitted rows").source
-            if new is None
-            else open_new_rows(new, names, self.positional)
-        )
-        source.require_order("A prediction for each row")
-        return source if new is None else as_fitted(self.model, source, names, every_row=True)
-
-    def predict(self, new: Any = None, unknown: str = "error") -> Array:
+    def predict(self, new: object = None, unknown: Unknown = "error") -> Floats:
         """A prediction per row of `new`, on the scale of the formula's left side. Without `new`, the fitted values.
 
         It is NaN where a value is missing or the fit cannot tell, and with `unknown="missing"` for an unseen level.
         """
         check_unknown(unknown)
-        return self.fitted if new is None else self._per_response(predict(self.model, self.new_rows(new), unknown))
-
-    def intervals(
-        self, source: Source, level: float, kind: str, spread: str | None, weights: Any = None, unknown: str = "error"
-    ) -> tuple[Source, Intervals]:
-        """What `predict_interval` maps over the new rows, for callers that stream the result."""
-        self._one_response("predict_interval()")
-        check_level(level)
-        check_kind(kind, spread)
-        check_unknown(unknown)
-        column = None
-        if kind == "prediction" and weights is not None:
-            source, (column,) = with_columns(source, {"weights": weights})
-        elif kind == "prediction":
-            column = self.model.design.structure.spec.weights
-            if column is not None and not source.has(column):
-                where = "weights=" if column.startswith("(") else f"a column {column!r}, or weights="
-                raise BetahatError(
-                    f"The fit is weighted, so a prediction range needs each new row's weight. Give {where}."
-                )
-        varying = spread == "varying" or (spread is None and self.choice.is_hc)
-        follows = self._spread if varying and kind == "prediction" and self.model.has_noise else None
-        return source, Intervals(self.model, self.covariances[0], level, kind == "mean", follows, column, unknown)
+        if new is None:
+            return self.fitted
+        return self._per_response(predict(self._model, self._analysis.new_rows(new), unknown))
 
     def predict_interval(
         self,
-        new: Any = None,
+        new: object = None,
         level: float = 0.95,
-        kind: str = "prediction",
-        spread: str | None = None,
-        weights: Any = None,
-        unknown: str = "error",
-    ) -> Table:
+        kind: IntervalKind = "prediction",
+        spread: SpreadKind | None = None,
+        weights: PerRow = None,
+        unknown: Unknown = "error",
+    ) -> AnyTable:
         """A row per row of `new`: `prediction`, `low`, `high`, and whether it is `extrapolated`.
 
         `kind="prediction"` bounds one more observation, and `"mean"` their average. `spread="varying"` lets the range
@@ -154,161 +311,108 @@ class Fit(Estimates):
         logarithm or square root, `median`, `median_low` and `median_high` are in the response's own units.
         If some row has no prediction, or with `unknown="missing"`, a last column, `note`, says why.
         """
-        source, intervals = self.intervals(self.new_rows(new), level, kind, spread, weights, unknown)
-        parts = list(source.map(intervals, intervals.request()))
-        columns: dict[str, Any] = {name: joined([part[name] for part in parts]) for name in parts[0] if name != "note"}
-        if unknown == "missing" or any(len(part["note"].values) for part in parts):
-            places, notes, *_ = end_to_end([Labels(*part["note"][:2]) for part in parts])
-            columns["note"] = Picked(places, notes)
-        return replace(self, as_pandas=self.as_pandas or source.pandas_index is not None)._table(
-            columns, source.pandas_index
-        )
-
-    @cached_property
-    def _spread(self) -> Spread:
-        from betahat.checks.spread import learn_spread
-
-        if self.saved_spread is not None:
-            return self.saved_spread
-        return (
-            self.check().spread
-            if "_checks" in self.__dict__
-            else learn_spread(self.rows("A range that follows the spread, unlike spread='constant',"))
-        )
-
-    @property
-    def spread_varies(self) -> bool:
-        """Whether the checks find that the residuals' spread is unequal, whatever `cov=` allows for."""
-        return self.saved_spread_varies if self.source is None else self.check().spread_varies
-
-    @cached_property
-    def _checks(self) -> Checks:
-        from betahat.checks import run_checks
-
-        return quietly(run_checks, self._single_rows("check()"), self.covariances[0], self.options)
+        analysis, model = self._analysis, self._analysis.single("predict_interval()")
+        source, (column,) = with_columns(analysis.new_rows(new), {"weights": weights if kind == "prediction" else None})
+        follows = analysis.spread(spread or ("varying" if analysis.cov.is_hc else "constant"), kind)
+        columns = Intervals(model, level, kind, follows, column, unknown).of_all(source)
+        return make_table(columns, analysis.as_pandas or source.pandas_index is not None, source.pandas_index)
 
     def check(self) -> Checks:
         """Test the six assumptions. Each `checks[name]` has a `status`, a `message` and perhaps a `remedy`."""
         return self._checks
 
-    def page(self, level: float = 0.95) -> Page:
-        """What `print(fit)` shows, which also converts to HTML, Markdown and LaTeX."""
-        from betahat.present.document import Page
+    @cached_property
+    def _checks(self) -> Checks:
+        from betahat.present.verdicts import Checks
+
+        return Checks(self._analysis.diagnostics)
+
+    def _page(self, level: float = 0.95) -> Page:
+        from betahat.present.page import Page
         from betahat.present.summary import summary_parts
 
-        return Page(summary_parts(self, level))
+        return Page(summary_parts(self._model, level))
 
     def summary(self, level: float = 0.95) -> Page:
-        """What `print(fit)` shows, then the verdicts of the checks."""
+        """What `print(fit)` shows, then the verdicts of the checks. It also converts to HTML, Markdown and LaTeX."""
         from betahat.present.verdicts import verdict_parts
 
-        page = self.page(level)
-        if self.source is not None and self.model.design.layout.responses == 1:
+        page = self._page(level)
+        if self._analysis.source is not None and self._model.responses == 1:
             page.parts += verdict_parts(self.check())
         return page
 
     def __repr__(self) -> str:
-        return str(self.page())
+        return str(self._page())
 
     def _repr_html_(self) -> str:
-        return self.page()._repr_html_()
+        return self._page()._repr_html_()
 
-    def explain(self, predict: Any = None) -> Derivation:
+    def explain(self, predict: object = None) -> Derivation:
         """The derivation of this fit from its own numbers, with the prediction for one new row worked out if given."""
         from betahat.present.derivation import derive
 
-        self._one_response("explain()")
-        return derive(self, None if predict is None else self.new_rows(predict))
+        analysis, model = self._analysis, self._analysis.single("explain()")
+        rows = None if analysis.source is None else analysis.rows("explain()")
+        if predict is None:
+            return derive(model, rows, None, None)
+        return derive(model, rows, analysis.new_rows(predict), analysis.spread(None))
 
-    def plot(self, kind: str = "checks", path: PathLike | None = None) -> Figure:
-        """A Matplotlib figure, also saved if `path` is given.
+    def plot(self, kind: PlotKind = "checks", path: PathLike | None = None) -> Figure:
+        """A Matplotlib figure, also saved if `path` is given. `"checks"` has a panel for each of the six."""
+        from betahat.present.plots import needs_rows, plot, save_picture
 
-        `kind` is `"checks"` (six panels), `"fit"`, `"coefficients"`, `"partial"` or `"loss"`, or one check's name.
-        """
-        from betahat.present.plots import plot
+        model, checks = self._analysis.single("plot()"), None
+        if needs_rows(kind, path):
+            self._analysis.rows(f"The {kind!r} plot")
+            checks = self.check()
+        figure = plot(kind, model, checks)
+        if path is not None:
+            save_picture(figure, path, self._analysis.paths)
+        return figure
 
-        self._one_response("plot()")
-        return plot(self, kind, path)
-
-    def report(self, path: PathLike, predict: Any = None) -> Path:
+    def report(self, path: PathLike, predict: object = None) -> Path:
         """Write one self-contained HTML file: verdict, coefficients, checks, remedies, plots and derivation."""
         from betahat.present.report import write_report
 
-        self._one_response("report()")
-        return write_report(self, path, None if predict is None else self.new_rows(predict))
+        self._analysis.single("report()"), self._analysis.rows("report()")
+        return write_report(self.check(), path, None if predict is None else self._analysis.new_rows(predict))
 
     def update(
-        self, more: Any, y: Any = None, *, weights: Any = None, frequency: Any = None, cluster: Any = None
-    ) -> Fit:
+        self,
+        more: object,
+        y: object = None,
+        *,
+        weights: PerRow = None,
+        frequency: PerRow = None,
+        cluster: object = None,
+    ) -> Self:
         """A new fit on the old rows and `more`. For arrays, pass `X, y`, and again any option that was an array."""
-        from betahat.fitting.updating import NeedsOldRows, updated
-        from betahat.sources.inputs import open_more
-        from betahat.sources.stacked import Stacked
+        added = open_more(self._model.terms, more, y, weights, frequency, cluster)
+        return type(self)(self._analysis.with_more_rows(added))
 
-        spec = self.model.design.structure.spec
-        added = open_more(spec, self.model.design.structure.predictors, more, y, weights, frequency, cluster)
-        names = self.model.design.structure.fit_request.names
-        added = as_fitted(self.model, added, [name for name in names if not name.startswith("(")])
-        both: Source | None = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, added)
-        try:
-            if self.choice.kind != "classical":
-                raise NeedsOldRows(f"{self.choice.kind} errors depend on every row's new residual")
-            model = updated(self.model, added, self.source is not None)
-        except NeedsOldRows:
-            if both is None:
-                raise
-            self.rows().verify()
-            model = fit_model(spec, both.reopened())
-        both = None if both is None else kept_source(model, both)
-        covariances = estimate_covariances(model, both, self.choice)
-        source = None if both is None else both.reopened()
-        # The old spread no longer fits the model, but that it varied must not be forgotten.
-        return replace(self, model=model, covariances=covariances, source=source, saved_spread=None)
+    def save(self, path: PathLike) -> None:
+        """Write the model as a JSON file that holds no rows and no code. See `load`."""
+        from betahat.model_file import write_model
 
-    def detached(self, with_spread: bool) -> Fit:
-        """The fit without its data or its clusters' sums. `with_spread` first learns what varying ranges need."""
-        spread, varies = self.saved_spread, self.saved_spread_varies
-        if self.source is not None and self.model.has_noise and self.model.design.layout.responses == 1:
-            try:
-                if with_spread or "_checks" in self.__dict__:
-                    varies, spread = self.spread_varies, self._spread
-                elif self.choice.is_hc or "_spread" in self.__dict__:
-                    spread = self._spread
-            except DataChangedError:
-                pass  # the model is still whole, and a varying range will say that it needs the rows
-        covariances = [c if c.small_sample is None else replace(c, small_sample=None) for c in self.covariances]
-        copy = replace(
-            self, covariances=covariances, source=None, options={}, saved_spread=spread, saved_spread_varies=varies
-        )
-        if self.choice.kind == "CR2":
-            copy.__dict__["model_tests"] = self.model_tests
-        return copy
+        write_model(self._analysis, path)
 
-    def __copy__(self, memo: Any = None) -> Fit:
+    def __copy__(self, memo: object = None) -> Self:
         return self
 
     __deepcopy__ = __copy__
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self.detached(with_spread=False).__dict__
-
-    def save(self, path: PathLike) -> None:
-        """Write the model as a JSON file that holds no rows and no code. See `load`."""
-        from betahat.storage import save
-
-        save(self.detached(with_spread=True), path, () if self.source is None else self.source.paths)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self._analysis.detached(with_spread=True),)
 
 
-def kept_source(model: Model, source: Source) -> Source:
-    """A copy of the columns used if they are small, so that nothing done to the data afterwards matters."""
-    request = model.design.structure.fit_request
-    return copy_of(source, request) if model.counts.rows * len(request.names) < MOST_COPIED_VALUES else source
+def load(path: PathLike) -> Fit:
+    """Read a model that `Fit.save` wrote. It predicts exactly as the original did, but holds no rows."""
+    from betahat.model_file import read_model
+
+    return Fit(read_model(path))
 
 
-def estimate_covariances(model: Model, source: Source | None, choice: Choice) -> list[Covariance]:
-    responses = model.design.layout.responses
-    if choice.kind == "classical" or source is None:
-        return [classical(model)] * responses
-    from betahat.inference.sandwich import estimate_covariance
-
-    return [quietly(estimate_covariance, Rows(model, source, response), choice) for response in range(responses)]
+def analysis_of(fit: Fit[Any, Any]) -> Analysis:
+    """For the commands and functions that build on a fit."""
+    return fit._analysis

@@ -5,4 +5,6 @@ MOST_COLUMNS_PAST_ROWS = 4_000  # where there are more columns than rows
 MOST_FORMULA_LENGTH = 200_000
 MOST_NESTING = 40
 MOST_DEGREE = 30  # of poly(), and of crossing with ^
+MOST_GROUP_SUMS = 50_000_000  # the groups of ols_by, times the square of their columns
+MOST_CLUSTER_SUMS = 100_000_000  # that CR2 keeps
 MOST_COPIED_VALUES = 1_000_000  # a fit keeps its own copy of fewer than this, and only a handle on more

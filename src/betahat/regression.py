@@ -3,25 +3,53 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
+from betahat.analysis import Analysis, analyse
 from betahat.columns import PLAIN, Kind
 from betahat.errors import BetahatError, refuse_unknown
-from betahat.fit import Fit, estimate_covariances, kept_source
-from betahat.fitting.estimating import fit_model
+from betahat.fit import Fit, Floats, PerRow
+from betahat.fitting.driver import fit_model
 from betahat.fitting.learning import specify
-from betahat.formula.structure import Spec
 from betahat.formula.syntax import parse_formula, quote
-from betahat.inference.covariance import choose
+from betahat.formula.terms import ModelSpec, Roles
+from betahat.inference.covariance import CovKind, choose_covariance
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
-from betahat.sources.inputs import Roles, open_arrays, with_roles
-from betahat.sources.memory import Matrices
-from betahat.sources.opening import open_table, with_missing
+from betahat.sources.inputs import open_arrays, with_roles
+from betahat.sources.opening import SomeMarks, open_data
 
-_OPTIONS = ("intercept", "weights", "frequency", "cov", "cluster", "lags", "missing", "client")
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
 
 
+class Options(TypedDict, total=False):
+    intercept: bool
+    weights: PerRow
+    frequency: PerRow
+    cov: CovKind | None
+    cluster: object
+    lags: int | None
+    missing: SomeMarks
+    client: object
+
+
+class PandasLike(Protocol):
+    """Told by an attribute, so that the types hold where pandas is not installed."""
+
+    @property
+    def iat(self) -> object: ...
+
+
+@overload
+def ols(formula: str, data: PandasLike, **options: Unpack[Options]) -> Fit[pd.DataFrame, float]: ...
+@overload
+def ols(formula: str, data: object, **options: Unpack[Options]) -> Fit[pl.DataFrame, float]: ...
+@overload
+def ols(X: PandasLike, y: object, /, **options: Unpack[Options]) -> Fit[pd.DataFrame, float | Floats]: ...
+@overload
+def ols(X: object, y: object, /, **options: Unpack[Options]) -> Fit[pl.DataFrame, float | Floats]: ...
 def ols(
     formula: Any = None,
     data: Any = None,
@@ -35,7 +63,7 @@ def ols(
     missing: Any = None,
     client: Any = None,
     **unknown: Any,
-) -> Fit:
+) -> Fit[Any, Any]:
     """Fit a linear model by least squares: `ols("price ~ sq_ft", data)`, or `ols(X, y)` on arrays.
 
     Args:
@@ -54,58 +82,43 @@ def ols(
     """
     if unknown:
         formula, data = unknown.pop("X", formula), unknown.pop("y", data)
-        refuse_unknown(unknown, _OPTIONS)
+        refuse_unknown(unknown, ols)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags}
     given |= {"missing": missing, "client": client}
-    return fit_arguments(formula, data, intercept, {name: value for name, value in given.items() if value is not None})
+    options = {name: value for name, value in given.items() if value is not None}
+    return Fit(fit_arguments(formula, data, intercept, options))
 
 
-def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, Any], precise: bool = False) -> Fit:
+def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, Any], precise: bool = False) -> Analysis:
     """`ols` with its keywords in a dict. `precise` keeps sums with enough digits for any later update."""
     source, roles, spec = _open(formula, data, intercept, options)
-    choice = choose(options.get("cov"), roles.clusters, options.get("lags"), "frequency" in options)
-    model = fit_model(spec, source, precise)
-    source = kept_source(model, source)
-    covariances = estimate_covariances(model, source, choice)
+    cov = choose_covariance(options.get("cov"), roles, options.get("lags"))
     positional = not (isinstance(formula, str) or hasattr(formula, "columns"))
-    return Fit(model, covariances, source.pandas_index is not None, choice, positional, source.reopened(), options)
+    return analyse(fit_model(spec, source, precise), source, cov, source.pandas_index is not None, positional, options)
 
 
-def open_data(data: Any, client: Any, missing: Any = None) -> Source:
-    """A source for data with named columns, read by the client's workers if there is one."""
-    source = open_table(data)
-    if missing is not None:
-        source = with_missing(source, missing)
-    if client is not None and not hasattr(client, "nthreads"):
-        raise BetahatError(f"client= takes a distributed.Client, not {type(client).__name__}.")
-    return source if client is None else source.on_cluster(client)
-
-
-def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> tuple[Source, Roles, Spec]:
-    weights, frequency, cluster, client, missing = map(
-        options.get, ("weights", "frequency", "cluster", "client", "missing")
-    )
+def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> tuple[Source, Roles, ModelSpec]:
+    per_row = options.get("weights"), options.get("frequency"), options.get("cluster")
+    client, missing = options.get("client"), options.get("missing")
     if isinstance(formula, str):
         parse_formula(formula)  # a slip in the formula should not wait for a large file to open
         if data is None:
             raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
-        source, roles = with_roles(open_data(data, client, missing), weights, frequency, cluster)
-        return source, roles, specify(formula if intercept else f"{formula} - 1", source, *roles)
+        source, roles = with_roles(open_data(data, client, missing), *per_row)
+        return source, roles, specify(formula if intercept else f"{formula} - 1", source, roles)
     if isinstance(data, str) and "~" in data:
         raise BetahatError("The formula comes first, as in ols('price ~ sq_ft', data).")
     arrays, responses, many = open_arrays(formula, data)
     if client is not None or missing is not None:
         arrays = open_data(arrays, client, missing)
-    source, roles = with_roles(arrays, weights, frequency, cluster)
-    if not isinstance(arrays, Matrices):
-        spec = specify(_all_columns(responses[0], intercept), source, *roles, responses * many, chosen=True)
-        return source, roles, spec
-    spec = array_spec(arrays.names, responses, many, intercept, *(found.kind for found in arrays.matrix_types()))
+    source, roles = with_roles(arrays, *per_row)
+    if (kinds := arrays.matrix_kinds) is None:
+        several = responses if many else ()
+        return source, roles, specify(_all_columns(responses[0], intercept), source, roles, several, chosen=True)
+    spec = _array_spec(tuple(arrays.names), responses, many, intercept, *kinds)
     if source is not arrays:
-        names = (name for name in (roles.weights, roles.frequency, *roles.clusters) if name is not None)
-        spec = spec._replace(
-            types=(*spec.types, *((name, source.column_type(name)) for name in names)), **roles._asdict()
-        )
+        types = ((name, source.column_type(name)) for name in roles.names())
+        spec = spec._replace(types=(*spec.types, *types), **roles._asdict())
     return source, roles, spec
 
 
@@ -114,12 +127,12 @@ def _all_columns(response: str, intercept: bool) -> str:
 
 
 @lru_cache(maxsize=64)
-def array_spec(
+def _array_spec(
     names: tuple[str, ...], responses: tuple[str, ...], many: bool, intercept: bool, x_kind: Kind, y_kind: Kind
-) -> Spec:
+) -> ModelSpec:
     """What `specify` would give for two matrices, without a look at each column."""
     predictors = names[: -len(responses)]
     if len(predictors) > MOST_COLUMNS:
         raise BetahatError(f"X has {len(predictors):,} columns, and the limit is {MOST_COLUMNS:,}.")
     types = (*((name, PLAIN[y_kind]) for name in responses), *((name, PLAIN[x_kind]) for name in predictors))
-    return Spec(_all_columns(responses[0], intercept), types, predictors, responses * many)
+    return ModelSpec(_all_columns(responses[0], intercept), types, predictors, responses if many else ())

@@ -7,18 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
+from betahat.analysis import Analysis
 from betahat.columns import PLAIN, Chunk, Request
 from betahat.core.block import Array, Block, Layout
 from betahat.core.combining import Combination, combine
-from betahat.core.engine import wants_kernel
+from betahat.core.engine import Engine
 from betahat.core.threads import at_most
 from betahat.errors import BetahatError, missing_extra
-from betahat.fit import Fit
-from betahat.formula.replay import LEAST_WEIGHT
-from betahat.formula.structure import structure_of
-from betahat.inference.inflation import column_coordinates
+from betahat.fit import Fit, analysis_of
+from betahat.fitting.model import Model
+from betahat.formula.model_matrix import LEAST_WEIGHT
+from betahat.formula.terms import terms_of
 from betahat.regression import fit_arguments
-from betahat.sources.inputs import numbered
+from betahat.sources.frames import numbered
+from betahat.sources.inputs import open_more
 from betahat.sources.memory import Matrices
 
 try:
@@ -58,13 +60,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self.fit_intercept, self.copy_X, self.tol, self.n_jobs, self.positive = (
-            fit_intercept,
-            copy_X,
-            tol,
-            n_jobs,
-            positive,
-        )
+        self.fit_intercept, self.copy_X, self.tol = fit_intercept, copy_X, tol
+        self.n_jobs, self.positive = n_jobs, positive
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -78,7 +75,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit. The result equals `fit` on all the rows so far, none of which are kept."""
         self._fit(X, y, sample_weight, getattr(self, "result_", None), precise=True)
-        self.result_ = self.result_.detached(with_spread=False)
+        self.result_ = Fit(analysis_of(self.result_).detached(with_spread=False))
         return self
 
     def _fit(self, X: Any, y: Any, weights: Any, before: Fit | None, precise: bool) -> Self:
@@ -92,17 +89,16 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 weights = np.where((weights > 0) & (weights < LEAST_WEIGHT), 0.0, weights)
         with at_most(self.n_jobs):
             if before is None:
-                result = fit_arguments(
-                    X, y, self.fit_intercept, {} if weights is None else {"weights": weights}, precise
-                )
+                options = {} if weights is None else {"weights": weights}
+                result = fit_arguments(X, y, self.fit_intercept, options, precise)
             else:
-                result = _updated(before, X, y, weights)
+                result = _updated(analysis_of(before), X, y, weights)
         if missing := result.model.counts.missing:  # betahat leaves such rows out, where scikit-learn refuses them
-            name, spec = next(iter(missing)), result.model.design.structure.spec
+            name, spec = next(iter(missing)), result.model.spec
             which = "X" if name in spec.dot else "sample_weight" if name == spec.weights else "y"
             raise BetahatError(f"Input {which} contains NaN. Fill or drop the missing values, or fit with bh.ols.")
-        coef, first = _least_norm(result), int(bool(self.fit_intercept))
-        self.result_, self.rank_ = result, result.rank - first
+        coef, first = _least_norm(result.model), int(bool(self.fit_intercept))
+        self.result_, self.rank_ = Fit(result), result.model.rank - first
         self.coef_ = coef[first:].T.copy() if y.ndim == 2 else coef[first:, 0].copy()
         self.intercept_ = (coef[0].copy() if y.ndim == 2 else coef[0, 0]) if first else 0.0
         return self
@@ -135,19 +131,17 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """`X @ coef_.T + intercept_`."""
         if not hasattr(self, "coef_"):
             check_is_fitted(self)
-        if not (
-            type(X) is np.ndarray and _is_numeric(X, 2) and X.shape[1] == getattr(self, "n_features_in_", None)
-        ) or hasattr(self, "feature_names_in_"):
+        is_plain = type(X) is np.ndarray and _is_numeric(X, 2) and X.shape[1] == getattr(self, "n_features_in_", None)
+        if not is_plain or hasattr(self, "feature_names_in_"):
             X = validate_data(self, X, reset=False, **_AS_GIVEN)
         coef = np.atleast_2d(self.coef_)
-        if not isinstance(X, np.ndarray) or not wants_kernel(X.size):
+        if not isinstance(X, np.ndarray) or not Engine(X.size).is_large:
             predictions = (X @ coef.T + self.intercept_).T
             suspect = not np.isfinite(predictions.sum() + X.sum())
         else:
+            weights = np.vstack((np.broadcast_to(self.intercept_, len(coef)), coef.T))
             with at_most(self.n_jobs):
-                predictions, suspect = _large_product(
-                    X, np.vstack((np.broadcast_to(self.intercept_, len(coef)), coef.T))
-                )
+                predictions, suspect = _large_product(X, weights)
         if suspect:
             assert_all_finite(X, estimator_name="LinearRegression", input_name="X")
         return predictions.T if np.ndim(self.coef_) == 2 else predictions[0]
@@ -155,10 +149,9 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     @property
     def singular_(self) -> Array:
         """The singular values of X, centred and weighted as it was fitted."""
-        model = self.result_.model
-        columns = (column_coordinates(model) / model.design.units[model.design.columns])[
-            :, int(bool(self.fit_intercept)) :
-        ]
+        model = analysis_of(self.result_).model
+        columns = model.column_coordinates(model.terms.intercept) / model.design.units[model.design.columns]
+        columns = columns[:, 1:] if model.terms.intercept else columns
         values = np.linalg.svd(columns, compute_uv=False)
         return np.pad(values, (0, columns.shape[1]))[: min(model.counts.rows, columns.shape[1])]
 
@@ -175,26 +168,24 @@ def _is_numeric(values: Any, *dimensions: int) -> bool:
     return is_named and all(str(dtype) in _PLAIN_TYPES for dtype in getattr(values, "dtypes", [None]))
 
 
-def _updated(before: Fit, X: Any, y: Array, weights: Array | None) -> Fit:
+def _updated(before: Analysis, X: Any, y: Array, weights: Array | None) -> Analysis:
     """Batches with and without weights may be mixed: no weight is a weight of 1."""
     design = before.model.design
-    spec = design.structure.spec
+    spec = design.terms.spec
     if weights is not None and spec.weights is None:
         spec = spec._replace(weights="(weights)", types=(*spec.types, ("(weights)", PLAIN["number"])))
-        before = replace(
-            before, model=replace(before.model, design=replace(design, structure=structure_of(spec))), source=None
-        )
+        before = replace(before, model=replace(before.model, design=replace(design, terms=terms_of(spec))), source=None)
     if hasattr(X, "columns") and list(X.columns) != list(spec.dot):
         X = np.asarray(X)
-    return before.update(X, y, weights=np.ones(len(y)) if weights is None and spec.weights else weights)
+    weights = np.ones(len(y)) if weights is None and spec.weights else weights
+    return before.with_more_rows(open_more(before.model.terms, X, y, weights, None, None))
 
 
-def _least_norm(result: Fit) -> Array:
+def _least_norm(model: Model) -> Array:
     """Of all the coefficients that fit equally well, those whose slopes are shortest."""
-    model = result.model
     if model.solution.dependencies is None:
         return model.coef
-    coef, slopes = np.nan_to_num(model.coef), slice(int(model.design.structure.intercept), None)
+    coef, slopes = np.nan_to_num(model.coef), slice(int(model.terms.intercept), None)
     nulls = model.basis.dependencies * model.design.units[model.design.columns][:, None]
     directions, triangle = np.linalg.qr(nulls[slopes])
     return coef - nulls @ np.linalg.solve(triangle, directions.T @ coef[slopes])
@@ -206,7 +197,7 @@ def _large_product(X: Array, weights: Array) -> tuple[Array, bool]:
     layout, combination = Layout(len(names), 0), Combination(np.zeros(len(weights)), weights, None)
 
     def fill(chunk: Chunk) -> bool:
-        block = Block(layout, chunk.panels or [], chunk.rows, bulk=chunk.bulk)
+        block = Block(layout, chunk.panels or [], chunk.rows, engine=chunk.engine)
         return bool(combine(block, combination, out[:, chunk.start : chunk.start + chunk.rows]).left_out.any())
 
     return out, any(list(Matrices([X], names).map(fill, Request(names))))

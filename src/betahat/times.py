@@ -29,7 +29,7 @@ def days(times: Array) -> Array:
     return times / np.timedelta64(1, "D")
 
 
-def moments(day_counts: Array) -> Array:
+def datetimes(day_counts: Array) -> Array:
     """The reverse of `days`, to the microsecond."""
     return np.round(day_counts * DAY).astype("M8[us]")
 

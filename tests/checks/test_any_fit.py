@@ -10,8 +10,6 @@ import pytest
 from reference import HOUSES, SMALL, assert_close
 
 import betahat as bh
-from betahat.checks.sample import draw_sample
-from betahat.checks.spread import learn_spread
 from betahat.sources.memory import Frame
 
 FORMULAS = [
@@ -64,12 +62,12 @@ def test_every_fit_gets_verdicts_and_remedies_that_run(base, formula, n):
         fit = bh.ols(formula, data, **options)
         checks = fit.check()
         assert "nan" not in str(checks).split()
-        assert checks.statistics_to_plain().keys() >= {"reset", "jarque_bera"}
+        assert checks.diagnostics.statistics.keys() >= {"reset", "jarque_bera"}
         for verdict in checks.values():
             assert verdict.remedy is None or verdict.status == "problem"
             if verdict.remedy is not None and not verdict.rows:
                 bh.ols(verdict.remedy.formula, data, **verdict.remedy.options)
-        if fit.df_resid and not fit.model.aliased.any():
+        if fit.df_resid and not np.isnan(fit.coef).any():
             ranges = fit.predict_interval(data, spread="varying")
             assert (ranges["high"] - ranges["low"]).is_finite().all()
 
@@ -177,13 +175,15 @@ def test_chunks_and_files_change_nothing(base, tmp_path):
         checks = bh.ols("y ~ x + z + g", source).check()
         assert [verdict.message for verdict in checks.values()] == [verdict.message for verdict in whole.values()]
         assert np.array_equal(checks.sample.positions, whole.sample.positions)
-        assert_close(list(checks.statistics.values()), list(whole.statistics.values()), rtol=1e-7)
+        assert_close(
+            list(checks.diagnostics.statistics.values()), list(whole.diagnostics.statistics.values()), rtol=1e-7
+        )
 
 
 def test_the_sample_holds_the_rows_as_they_are(base):
     data = base(20_000) | {"w": np.linspace(1, 3, 20_000)}
     fit = bh.ols("y ~ x + g + offset(z)", Chopped(data, list(data)), weights="w")
-    sample, table = draw_sample(fit.rows()), fit.augment()
+    sample, table = fit.check().sample, fit.augment()
     for name in ("fitted", "residual", "std_residual", "leverage", "cooks_d"):
         assert_close(getattr(sample, name), table[name].to_numpy()[sample.positions])
     assert table["cooks_d"].arg_max() in sample.positions
@@ -196,7 +196,6 @@ def test_ranges_follow_a_predictor_and_a_factor_and_survive_saving(base, tmp_pat
     fit, new = bh.ols("y ~ x + z + g", data), {"x": 5.0, "z": [-1.5, 1.5, 1.5], "g": ["a", "a", "b"]}
     ranges = fit.predict_interval(new, spread="varying")
     assert_close((ranges["high"] - ranges["low"]) / 2, 1.96 * np.array([2.5, 5.5, 16.5]), rtol=0.07)
-    np.testing.assert_equal(tuple(learn_spread(fit.rows())), tuple(fit.check().spread))
     fit.save(tmp_path / "model.json")
     assert bh.load(tmp_path / "model.json").predict_interval(new, spread="varying").equals(ranges)
 

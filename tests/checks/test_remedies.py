@@ -11,7 +11,8 @@ from reference import HOUSES, assert_close
 from scipy.signal import lfilter
 
 import betahat as bh
-from betahat.present.verdicts import python_lines, shell_lines, verdict_parts
+from betahat.present.commands import python_lines, shell_lines
+from betahat.present.verdicts import verdict_parts
 
 SHAPES = {
     "square": (lambda d: d["y"] + 0.3 * d["x"] ** 2, "y ~ x + z + I(x^2)"),
@@ -71,7 +72,7 @@ def test_a_fan_gets_robust_errors_and_keeps_the_other_options(base, problems):
     robust = applied(remedy, data)
     assert_close([change[2:] for change in remedy.intervals], np.hstack((fit.conf_int(), robust.conf_int())))
     assert not problems(robust)
-    assert robust.spread_varies
+    assert robust.check().diagnostics.spread_varies
     assert robust.check()["homoscedasticity"].allowed_for
     assert 'spread="varying"' in robust.check()["homoscedasticity"].message
 
@@ -142,11 +143,11 @@ def test_printed_lines_run_whatever_the_names(base, tmp_path, fault):
     checks = bh.ols("y ~ .", path).check()
     remedy = checks[fault].remedy
     expected = applied(remedy, path)
-    (line,) = python_lines(checks, remedy)
+    (line,) = python_lines(checks.diagnostics, remedy)
     assert line in str(checks)
     assert_close(eval(line, {"bh": bh, "np": np}).se, expected.se)
     if fault != "influence":
-        (line,) = shell_lines(checks, remedy)
+        (line,) = shell_lines(checks.diagnostics, remedy)
         terms = json.loads(run(*shlex.split(line)[1:], "--json").out)["terms"]
         assert_close([term["se"] for term in terms], expected.se)
 
@@ -155,7 +156,7 @@ def test_printed_lines_run_for_arrays(base, problems):
     data = base()
     names = {"bh": bh, "np": np, "X": np.c_[data["x"], data["z"]], "y": data["y"] + (data["x"] - 5) ** 2}
     checks = bh.ols(names["X"], names["y"]).check()
-    setup, call = python_lines(checks, checks["linearity"].remedy)
+    setup, call = python_lines(checks.diagnostics, checks["linearity"].remedy)
     exec(setup, names)
     assert not problems(eval(call, names))
 

@@ -1,6 +1,6 @@
 import pytest
 
-from betahat.sources.files import delimited
+from betahat.sources.files.text import delimited
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from betahat.errors import BetahatError
-from betahat.sources.files import delimited, records
-from betahat.sources.files.reading import read
+from betahat.sources.files.text import delimited, records
+from betahat.sources.opening import read
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=250)
 STARTS = [b"", b"a,b\n", b"a;b\n1;2\n", b"\x1f\x8b", b"PAR1\x15", b"PK\x03\x04", b"\xff\xfe", b"ARROW1\0", b"sep=;\n"]

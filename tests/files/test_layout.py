@@ -10,7 +10,7 @@ import pytest
 from files.passes import columns
 
 from betahat.errors import BetahatError, DataChangedError
-from betahat.sources.files.reading import read
+from betahat.sources.opening import read
 
 CLEAN = "town,area,price\nSète,65.5,180\nKöln,85,220\nMálaga,110.25,280\nSète,140,340\n"
 TABLE = {"town": ["Sète", "Köln", "Málaga", "Sète"], "area": [65.5, 85, 110.25, 140], "price": [180, 220, 280, 340]}
@@ -209,8 +209,8 @@ def test_streams_are_spooled_and_cleaned_up(monkeypatch):
 @pytest.mark.skipif(not os.path.exists("/dev/stdin"), reason="needs /dev/stdin")
 def test_a_small_piped_file_loads_no_heavy_library():
     script = (
-        "import sys; from betahat.sources.files.reading import read; from betahat.columns import Request;"
-        "print(*read('/dev/stdin').map(lambda chunk: (chunk.rows, chunk.bulk), Request(('price',))),"
+        "import sys; from betahat import read; from betahat.columns import Request;"
+        "print(*read('/dev/stdin').map(lambda chunk: (chunk.rows, chunk.engine.is_large), Request(('price',))),"
         "{'polars', 'numba', 'rich', 'concurrent.futures'} & set(sys.modules))"
     )
     done = subprocess.run([sys.executable, "-c", script], input=CLEAN.encode(), capture_output=True, check=True)

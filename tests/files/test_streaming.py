@@ -13,9 +13,8 @@ from files.passes import columns, day
 from betahat.columns import Request
 from betahat.errors import BetahatError
 from betahat.sources import progress
-from betahat.sources.files import columnar
-from betahat.sources.files.reading import read
-from betahat.sources.opening import open_table
+from betahat.sources.files.stored import columnar
+from betahat.sources.opening import open_table, read
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 ROWS, LATE = 4000, 3000
@@ -139,7 +138,7 @@ def test_data_that_looks_compressed(write):
 
 
 def test_a_late_byte_in_another_encoding_matters_only_where_it_is_read(write, monkeypatch):
-    monkeypatch.setattr("betahat.sources.files.decoding._SAMPLE", 1024)
+    monkeypatch.setattr("betahat.sources.files.text.decoding._SAMPLE", 1024)
     path = write(text("a", "é").encode("cp1252"))
     assert columns(read(path), "i")["i"] == list(range(ROWS))
     assert columns(read(path, encoding="cp1252"))["v"][LATE] == "é"
@@ -201,7 +200,7 @@ def test_lazy_frames():
 def test_bulk_marks_every_chunk_of_a_large_input(rows, bulk):
     source = open_table(pl.LazyFrame({"x": np.zeros(rows)}))
     chunks = list(source.map(lambda chunk: chunk, Request(("x",), chunk_rows=100_000)))
-    assert {chunk.bulk for chunk in chunks} == {bulk}
+    assert {chunk.engine.is_large for chunk in chunks} == {bulk}
     assert max(chunk.rows for chunk in chunks) <= 100_000
     assert sum(chunk.rows for chunk in chunks) == rows
 

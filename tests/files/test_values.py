@@ -3,10 +3,10 @@ from files.passes import columns, day
 
 from betahat.columns import ColumnType
 from betahat.errors import BetahatError
-from betahat.sources.files.options import Options
-from betahat.sources.files.reading import read
-from betahat.sources.files.typed import typed_values
-from betahat.sources.levels import vet_levels
+from betahat.sources.files.cells.vetting import vet_levels
+from betahat.sources.files.read_options import ReadOptions
+from betahat.sources.files.text.typed import typed_values
+from betahat.sources.opening import read
 
 
 @pytest.fixture
@@ -152,7 +152,7 @@ def test_labels(column, written, labels):
 
 
 def typed(pairs, kinds):
-    return typed_values(pairs, {name: ColumnType(kind) for name, kind in kinds.items()}, Options(), frozenset())
+    return typed_values(pairs, {name: ColumnType(kind) for name, kind in kinds.items()}, ReadOptions(), frozenset())
 
 
 def test_typed_values_follow_the_models_kinds():

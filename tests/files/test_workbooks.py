@@ -5,7 +5,7 @@ import xlsxwriter
 from files.passes import columns, day
 
 from betahat.errors import BetahatError
-from betahat.sources.files.reading import read
+from betahat.sources.opening import read
 
 TABLE = [["x", "y"], [1, 2], [3, 5]]
 

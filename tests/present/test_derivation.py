@@ -136,7 +136,7 @@ def test_every_fit_is_explained_briefly_and_agrees(name):
     assert_close(numbers["residuals"] / (fit.sigma or 1), fit.residuals[numbers["rows"].astype(int)] / (fit.sigma or 1))
     if "verified" in numbers:
         assert "agree to at least 12 digits" in words(derivation)
-    if "classical_se" in numbers and fit.choice.kind == "classical":
+    if "classical_se" in numbers and fit.glance()["cov"][0] == "classical":
         assert_close(numbers["classical_se"], fit.se[numbers["columns"]], rtol=1e-10, atol=0)
 
 

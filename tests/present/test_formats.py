@@ -9,8 +9,9 @@ import pytest
 from awkward import FITS, LEVEL, NAME, awkward
 from markdown_it import MarkdownIt
 
-from betahat.present.document import Page, Paragraph, visible
+from betahat.present.document import Paragraph, visible
 from betahat.present.notation import equation, formula, say
+from betahat.present.page import Page
 
 
 def explained(name):

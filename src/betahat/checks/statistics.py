@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.checks.cases import Cases
-from betahat.checks.shapiro import shapiro_wilk
+from betahat.checks.sample import DiagnosticSample
+from betahat.checks.search.shape import shapiro_wilk
 from betahat.core.block import Array
-from betahat.core.double import rounded
+from betahat.core.distributions import f_p_value
+from betahat.core.folds import Several, Sums
 from betahat.fitting.model import Model
-from betahat.fitting.rows import Projection, Rows
-from betahat.fitting.states import Several, Sums
-from betahat.inference.distributions import f_p_value
+from betahat.fitting.passes import DataPass, Projection
 
-NAMES = ("breusch_pagan", "reset", "durbin_watson", "breusch_godfrey", "shapiro_wilk", "jarque_bera")
+_NAMES = ("breusch_pagan", "reset", "durbin_watson", "breusch_godfrey", "shapiro_wilk", "jarque_bera")
 
 
 class Statistic(NamedTuple):
@@ -29,20 +28,20 @@ class Statistic(NamedTuple):
     df_resid: float = math.nan  # of an F statistic
 
 
-class _Lagged(NamedTuple):
+class _Neighbours(NamedTuple):
     """Sums over neighbouring rows, with the rows at either end that pair with other stretches."""
 
     squared_steps: float
     with_residual: float  # Σ e·(the previous e)
-    with_directions: Array  # Σ q·(the previous e), the lead's directions first
+    with_directions: Array  # Σ q·(the previous e), over the whole basis
     first: tuple[float, Array] | None  # the first row's residual and coordinates
     last: float
 
-    def merge(self, other: _Lagged) -> _Lagged:
+    def merge(self, other: _Neighbours) -> _Neighbours:
         if self.first is None or other.first is None:
             return other if self.first is None else self
         residual, coordinates = other.first
-        return _Lagged(
+        return _Neighbours(
             self.squared_steps + other.squared_steps + (residual - self.last) ** 2,
             self.with_residual + other.with_residual + residual * self.last,
             self.with_directions + other.with_directions + coordinates * self.last,
@@ -51,63 +50,48 @@ class _Lagged(NamedTuple):
         )
 
 
-def _on_basis(projection: Projection, values: Array) -> Array:
-    """The products of some values (one to a row) with every direction of the basis."""
-    rest = values @ projection.coordinates.T
-    if projection.lead is None:
-        return rest
-    lead = [np.bincount(projection.lead, row, len(projection.lead_weight)) for row in values]
-    return np.hstack((np.array(lead) / np.sqrt(projection.lead_weight), rest))
-
-
-def _lagged(projection: Projection) -> _Lagged:
+def _lagged(projection: Projection) -> _Neighbours:
     residual = projection.weighted_residual
     if not projection.rows:
-        return _Lagged(0.0, 0.0, np.empty(0), None, 0.0)
+        return _Neighbours(0.0, 0.0, np.empty(0), None, 0.0)
     root = np.ones(projection.rows) if projection.weights is None else np.sqrt(projection.weights)
     previous, steps = np.concatenate(([0.0], residual[:-1])), np.diff(residual)
-    first = float(residual[0]), projection.all_coordinates(slice(1))[:, 0] * root[0]
-    along = _on_basis(projection, (previous * root)[None])[0]
-    return _Lagged(float(steps @ steps), float(previous @ residual), along, first, float(residual[-1]))
+    first = float(residual[0]), projection.coordinates.take(slice(1)).written_out()[:, 0] * root[0]
+    along = projection.coordinates.totals((previous * root)[None])[0]
+    return _Neighbours(float(steps @ steps), float(previous @ residual), along, first, float(residual[-1]))
 
 
 def _sums(centre: float, width: float, sigma: float, projection: Projection) -> Several:
-    block, residual = projection.replayed.block, projection.weighted_residual
+    residual = projection.weighted_residual
     counts = np.ones(projection.rows) if projection.frequency is None else projection.frequency
-    weights = counts if projection.weights is None else counts * projection.weights
-    fitted = (
-        (block.column(block.layout.dense)[projection.used] - np.float64(centre)) - sigma * projection.residual
-    ) / width
+    weights = projection.weighted(np.ones(projection.rows))
+    fitted = ((projection.response - centre) - sigma * projection.residual) / width
     squares, powers = residual * residual, np.array((fitted * fitted, fitted * fitted * fitted))
     found = Several(
         moments=Sums(np.array((residual, squares, squares * residual, squares * squares)) @ counts),
-        spread=Sums(_on_basis(projection, np.array((counts, counts * squares)))),
+        spread=Sums(projection.coordinates.totals(np.array((counts, counts * squares)))),
         powers=Sums((powers * weights) @ np.vstack((powers, projection.residual)).T),
-        powers_on_basis=Sums(_on_basis(projection, powers * weights)),
+        powers_on_basis=Sums(projection.coordinates.totals(powers * weights)),
         lagged=_lagged(projection),
     )
     if projection.weights is not None:
-        from betahat.inference.meat import weighted_square
-
-        found["gram"] = weighted_square(projection, counts)
+        found["gram"] = projection.coordinates.square(counts, projection.chunk.engine)
     return found
 
 
-def standard_statistics(rows: Rows, cases: Cases) -> dict[str, Statistic]:
+def standard_statistics(rows: DataPass, sample: DiagnosticSample) -> dict[str, Statistic]:
     """One pass over all the rows; only Shapiro-Wilk is from the sample. Weighted fits use their weighted residuals."""
-    model, found = rows.model, dict.fromkeys(NAMES, Statistic())
+    model, found = rows.model, dict.fromkeys(_NAMES, Statistic())
     if not model.has_noise:
         return found
-    sums, layout = rounded(model.moments.products)[0], model.design.layout
-    centre = (
-        model.moments.shift[layout.regressors] + sums[layout.regressors] / sums[0] if model.solution.centred else 0.0
-    )
-    width = math.sqrt(model.solution.total[0] / sums[0])
+    shift, sums, _ = (values[model.design.layout.regressors] for values in model.moments.by_column())
+    centre = shift + sums / model.moments.weight if model.centred else 0.0
+    width = math.sqrt(model.solution.total[0] / model.moments.weight)
     state = rows.fold(partial(_sums, float(centre), width, float(model.scaled_sigma[0])))
     found["breusch_pagan"], found["reset"] = _breusch_pagan(model, state), _reset(model, state)
     if model.n == model.counts.used and rows.source.ordered:
         found["durbin_watson"], found["breusch_godfrey"] = _serial(model, state)
-    found["shapiro_wilk"] = Statistic(*shapiro_wilk((cases.residual * cases.root_weight)[cases.fair]))
+    found["shapiro_wilk"] = Statistic(*shapiro_wilk((sample.residual * sample.root_weight)[sample.fair]))
     found["jarque_bera"] = _jarque_bera(model.n, *(state["moments"].values / model.n))
     return found
 
@@ -124,10 +108,10 @@ def _breusch_pagan(model: Model, state: Several) -> Statistic:
     n, (_, squares, _, fourths) = model.n, state["moments"].values
     constant, along = state["spread"].values
     if "gram" in state:
-        constant, along = np.linalg.solve(np.linalg.cholesky(state["gram"].dense()), state["spread"].values.T).T
+        constant, along = np.linalg.solve(np.linalg.cholesky(state["gram"].written_out()), state["spread"].values.T).T
     along = along - constant * (squares / n)
     explained, df = along @ along, model.rank - 1
-    if not model.solution.centred:
+    if not model.centred:
         explained, df = explained + (constant @ along) ** 2 / (n - constant @ constant), model.rank
     total = fourths - squares * squares / n
     return _chi_squared(n * explained / total, df) if total > 1e-12 * fourths else Statistic()

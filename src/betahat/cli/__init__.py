@@ -10,7 +10,9 @@ import typer
 from typer.core import TyperCommand
 
 from betahat import __version__
-from betahat.cli import experiment, fitting, prediction
+from betahat.cli.effect_command import effect
+from betahat.cli.model_commands import check, compare, explain, fit
+from betahat.cli.predict_command import predict
 from betahat.errors import BetahatError
 
 
@@ -26,7 +28,7 @@ class _Command(TyperCommand):
 
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (fitting.fit, prediction.predict, fitting.check, fitting.explain, experiment.effect, fitting.compare):
+for command in (fit, predict, check, explain, effect, compare):
     app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
 
 

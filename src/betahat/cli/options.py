@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from betahat.errors import BetahatError, missing_extra
+from betahat.errors import BetahatError, missing_extra, suggestion
 
 if TYPE_CHECKING:
     from betahat.fit import Fit
@@ -23,7 +23,7 @@ DataAndFormula = Annotated[
     list[str], typer.Argument(metavar="DATA FORMULA", help=f'{_DATA} Then a formula, such as "price ~ sq_ft + type".')
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Level = Annotated[float, typer.Option(help="The level of intervals and ranges.")]
+ConfidenceLevel = Annotated[float, typer.Option(help="The level of intervals and ranges.")]
 Predict = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A new row to predict. Separate values with commas.")
 ]
@@ -82,13 +82,13 @@ class Reading:
         return {name: _marks(value) if isinstance(value, list) else value for name, value in self._given().items()}
 
     def open(self, data: Sequence[str]) -> "Source":
-        from betahat.sources.files.reading import read
+        from betahat.sources.opening import read
 
         return read(data, **self.keywords())
 
     def words(self, data: Sequence[str]) -> list[str]:
         """The data and these options as they were typed, for a remedy to repeat."""
-        from betahat.sources.files.options import command_words
+        from betahat.sources.files.read_options import command_words
 
         return [*data, *command_words(self._given())]
 
@@ -145,13 +145,14 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     """Rows from words such as `sq_ft=1000,type=flat`. A name that comes again starts the next row."""
-    from betahat.errors import suggestion
-    from betahat.fitting.expecting import expected_types
-    from betahat.sources.files.options import Options, checked
-    from betahat.sources.files.typed import typed_values
+    from betahat.fit import analysis_of
+    from betahat.fitting.new_rows import expected_types
+    from betahat.sources.files.read_options import ReadOptions, checked_options
+    from betahat.sources.files.text.typed import typed_values
 
-    structure = fit.model.design.structure
-    names = [*structure.predictors, *filter(None, [structure.spec.weights])]
+    model = analysis_of(fit).model
+    terms = model.terms
+    names = [*terms.predictors, *filter(None, [terms.spec.weights])]
     by_spelling = {name.casefold(): name for name in names}
     border = rf"\s*[,;]\s*(?=[^,;=]+=)|\s+(?=(?:{'|'.join(map(re.escape, names))})\s*=)"
     pairs: dict[str, list[str]] = {}
@@ -163,8 +164,8 @@ def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
             raise BetahatError(f"The model has no predictor {name!r}. {suggestion(name, names)}")
         pairs.setdefault(name if name in names else by_spelling[name.casefold()], []).append(value)
     rows = max(map(len, pairs.values()))
-    if lacking := [name for name in structure.predictors if len(pairs.get(name, ())) not in (1, rows)]:
+    if lacking := [name for name in terms.predictors if len(pairs.get(name, ())) not in (1, rows)]:
         raise BetahatError(f"Each prediction needs a value for {lacking[0]!r}. Add {lacking[0]}=VALUE.")
     columns = {name: values * (rows // len(values)) for name, values in pairs.items()}
-    options, factors = checked(Options(**reading.keywords())), structure.predict_request.as_labels
-    return typed_values(columns, expected_types(fit.model, list(columns)), options, factors)
+    options, factors = checked_options(ReadOptions(**reading.keywords())), terms.predict_request.as_labels
+    return typed_values(columns, expected_types(model, list(columns)), options, factors)

@@ -20,7 +20,7 @@ _FORMULA_START, _NUMBER = r"^([=+\-@\t\r])", r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$
 
 def show(parts: Iterable[Part]) -> None:
     """In colour on a terminal, unless NO_COLOR is set; plain and unpadded in a pipe."""
-    from betahat.present.document import Page
+    from betahat.present.page import Page
 
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         from rich.console import Console
@@ -47,7 +47,7 @@ def account_entries(design: Any, counts: Any, notes: Sequence[str] | None = None
         "missing": counts.missing,
         "notes": column_notes(design) if notes is None else notes,
         "baselines": baselines(design),
-        "conventions": units_and_weights(design.structure),
+        "conventions": units_and_weights(design.terms),
     }
 
 
@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
 def write_tables(parts: Iterable[Mapping[str, Any]], path: str | None, inputs: Sequence[Any] = ()) -> None:
     """Write chunks of columns as one Parquet or CSV file, by its ending, or as CSV on standard output."""
     from betahat.output import replacing
-    from betahat.sources.tables import make_table
+    from betahat.sources.result_tables import make_table
 
     frames = (make_table(columns, as_pandas=False).fill_nan(None) for columns in parts)
     if path is None or path == "-":

@@ -1,56 +1,55 @@
 """The shifted, orthonormal basis of a fitted design, in which every later statistic is worked out.
 
-Its directions are the lead's cells, if there is a lead, then the other columns made orthonormal to all before them.
+Its directions are the absorbed levels, if any, then the other columns made orthonormal to all before them.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
+from betahat.core.absorbing import Absorber
 from betahat.core.block import Array
 from betahat.core.combining import Combination
 from betahat.core.double import Double, Number, rounded, side_by_side, zeros
 from betahat.core.lazy import cached_property
 from betahat.core.moments import Moments
-from betahat.core.solving import EPS, Plan, Solution, with_constants
+from betahat.core.solving import EPS, Selection, Solution, with_constants
 
 _MOST_ROW_ERROR = 2e-11
 _HARMLESS_SHIFT = 100  # in sigmas; below this, a prediction can do without subtracting it
 
 
 class Basis:
-    def __init__(self, moments: Moments, plan: Plan, solution: Solution) -> None:
-        self.moments, self.plan, self.solution, self.layout = moments, plan, solution, moments.layout
-        lead_weight = np.empty(0) if moments.lead is None else rounded(moments.lead)[:, 0]
-        self.lead_present = lead_weight > 0
-        self.lead_weight = lead_weight[self.lead_present]
+    def __init__(self, moments: Moments, selection: Selection, solution: Solution) -> None:
+        self.moments, self.selection, self.solution, self.layout = moments, selection, solution, moments.layout
+        self.absorber = Absorber(moments)
         self.rank = int(solution.rank)
         self._kept = slice(None) if solution.dependencies is None else solution.kept
-        self._whitener = solution.whitener[:, self._kept]
+        self._r_inverse = solution.r_inverse[:, self._kept]
 
     @cached_property
     def contrasts(self) -> Array:
         """Each coefficient, in the solution's order, as a combination of the fit's coordinates."""
-        rest, cells = self.solution.loadings[:, self._kept], len(self.lead_weight)
-        if not cells:
-            return rest
-        found = np.zeros((len(rest), self.rank))
-        found[:, cells:] = rest
-        found[np.arange(cells), np.arange(cells)] = self.lead_weight**-0.5
-        if self.plan.constant == "lead contrasts":
-            found[1:cells, 0] = -found[0, 0]
-        return found
+        loadings = self.solution.loadings[:, self._kept]
+        return (
+            self.absorber.contrasts(loadings, self.selection.constant == "contrasts")
+            if self.absorber.rank
+            else loadings
+        )
 
     def coordinates_of(self, columns: Array) -> Array:
         """The coordinates (rank × columns) of layout columns less their shift."""
-        moments = self.moments.shifted_to(self.solution.shift)
-        cross = moments.products[self.plan.chosen][:, columns]
-        if moments.lead is None:
-            return rounded(self._whitener.mT @ cross)
-        sums = moments.lead[self.lead_present][:, columns]
-        within = cross - self._lead_means.mT @ sums
-        rest = rounded(self._whitener.mT @ within)
-        return np.concatenate((rounded(sums) / np.sqrt(self.lead_weight)[:, None], rest))
+        moments, absorber = self.moments.shifted_to(self.solution.shift), self.absorber
+        is_level = columns >= self.layout.width
+        cross = moments.products[self.selection.chosen][:, columns[~is_level]]
+        if moments.absorbed is None:
+            return rounded(self._r_inverse.mT @ cross)
+        found, sums = np.zeros((self.rank, len(columns))), moments.absorbed[absorber.present][:, columns[~is_level]]
+        found[: absorber.rank, ~is_level] = rounded(sums) / np.sqrt(absorber.weights)[:, None]
+        found[absorber.rank :, ~is_level] = rounded(self._r_inverse.mT @ (cross - self._level_means.mT @ sums))
+        own = absorber.directions(columns[is_level] - self.layout.width)
+        found[own, np.flatnonzero(is_level)] = np.sqrt(absorber.weights[own])
+        return found
 
     def constant(self) -> Array:
         """The coordinates of a column of ones."""
@@ -59,29 +58,27 @@ class Basis:
     def turned(self, moments: Moments) -> Array:
         """Sums of products of the design's columns, under any weights, as those of the rows' coordinates."""
         moments, first = moments.shifted_to(self.solution.shift), self.layout.regressors
-        _, weights, offsets = self._combination(self._whitener, None)
+        _, weights, offsets = self._combination(self._r_inverse, None)
         weights = weights[:first]
         rest = weights.mT @ (moments.products[:, :first] @ weights)
-        if moments.lead is None or offsets is None:
+        if moments.absorbed is None or offsets is None:
             return rounded(rest)
-        sums, offsets = moments.lead[self.lead_present], offsets[self.lead_present]
+        sums, offsets = moments.absorbed[self.absorber.present], offsets[self.absorber.present]
         shifted = sums[:, :first] @ weights
         cross = shifted + sums[:, :1] * offsets
-        rest, cross = (
-            rounded(rest + offsets.mT @ cross + shifted.mT @ offsets),
-            rounded(cross) / np.sqrt(self.lead_weight)[:, None],
-        )
-        return np.block([[np.diag(rounded(sums)[:, 0] / self.lead_weight), cross], [cross.T, rest]])
+        rest = rounded(rest + offsets.mT @ cross + shifted.mT @ offsets)
+        cross = rounded(cross) / np.sqrt(self.absorber.weights)[:, None]
+        return np.block([[np.diag(rounded(sums)[:, 0] / self.absorber.weights), cross], [cross.T, rest]])
 
     @property
-    def _lead_means(self) -> Number:
-        assert self.solution.lead_means is not None
-        return self.solution.lead_means[:, : len(self.plan.chosen)]
+    def _level_means(self) -> Number:
+        assert self.solution.level_means is not None
+        return self.solution.level_means[:, : len(self.selection.chosen)]
 
     @cached_property
     def needs_precision(self) -> bool:
         """Whether float64 would lose too much in a row's coordinates or residual."""
-        return isinstance(self.solution.whitener, Double) and self._float64_error > _MOST_ROW_ERROR
+        return isinstance(self.solution.r_inverse, Double) and self._float64_error > _MOST_ROW_ERROR
 
     def row_error(self) -> float:
         """How far rounding may move a row's coordinates and its residual, beside their usual sizes."""
@@ -89,66 +86,66 @@ class Basis:
 
     @cached_property
     def _float64_error(self) -> float:
-        moments, solution, chosen = self.moments, self.solution, self.plan.chosen
+        moments, solution, chosen = self.moments, self.solution, self.selection.chosen
         lengths = np.sqrt(np.abs(moments.shifted_to(solution.shift).diagonal()))
-        if self.plan.formed is not None:
-            lengths = np.where(self.plan.formed, moments.norms(), lengths)
+        if self.selection.formed is not None:
+            lengths = np.where(self.selection.formed, moments.norms(), lengths)
         size = lengths[chosen] @ np.abs(rounded(solution.slopes)) + lengths[self.layout.regressors :]
         growth = [
-            *(lengths[chosen] @ np.abs(rounded(solution.whitener))),
+            *(lengths[chosen] @ np.abs(rounded(solution.r_inverse))),
             *(size / np.sqrt(np.where(solution.sse, solution.sse, np.inf))),
         ]
         return float(EPS * max(growth))
 
     def _combination(self, on_chosen: Number, on_responses: Array | None) -> Combination:
-        """Outputs measured, where there is a lead, from their mean in each of its cells."""
+        """Outputs measured from their mean in each absorbed level, if there are any."""
         layout, outputs = self.layout, on_chosen.shape[1]
         weights = zeros((layout.width, outputs), on_chosen)
-        weights[self.plan.chosen] = on_chosen
+        weights[self.selection.chosen] = on_chosen
         if on_responses is not None:
             weights[layout.regressors :, : on_responses.shape[1]] = on_responses
-        lead = None
-        if self.solution.lead_means is not None:
-            lead = zeros((layout.lead_cells, outputs), on_chosen)
-            every = np.r_[self.plan.chosen, layout.regressors : layout.width]
-            lead[self.lead_present] = -(self.solution.lead_means @ weights[every])
-        return Combination(self.solution.shift, weights, lead)
+        absorbed = None
+        if self.solution.level_means is not None:
+            absorbed = zeros((layout.absorbed_levels, outputs), on_chosen)
+            every = np.r_[self.selection.chosen, layout.regressors : layout.width]
+            absorbed[self.absorber.present] = -(self.solution.level_means @ weights[every])
+        return Combination(self.solution.shift, weights, absorbed)
 
     def _finished(self, combination: Combination, precise: bool) -> Combination:
         if precise:
             return combination
-        shift, weights, lead = combination
-        return Combination(shift, rounded(weights), None if lead is None else rounded(lead))
+        shift, weights, absorbed = combination
+        return Combination(shift, rounded(weights), None if absorbed is None else rounded(absorbed))
 
     def residuals(self, responses: Array, with_coordinates: bool = False, precise: bool = False) -> Combination:
-        """Residuals combined by `responses` (responses × outputs), then the row's coordinates other than the lead's."""
+        """Residuals combined by `responses` (responses × outputs), then the row's dense coordinates."""
         on_chosen = -(self.solution.slopes @ responses)
         if with_coordinates:
-            on_chosen = side_by_side(on_chosen, self._whitener)
+            on_chosen = side_by_side(on_chosen, self._r_inverse)
         return self._finished(self._combination(on_chosen, responses), precise or self.needs_precision)
 
     @cached_property
     def predictions(self) -> Combination:
         """For blocks without responses: each response's fitted value."""
         first = self.layout.regressors
-        shift, weights, lead = self._combination(self.solution.slopes, -np.eye(self.layout.responses))
+        shift, weights, absorbed = self._combination(self.solution.slopes, -np.eye(self.layout.responses))
         weights[0] = weights[0] + shift[first:]
         shift, weights = shift[:first], weights[:first]
-        noise = np.sqrt(self.solution.sse / rounded(self.moments.products)[0, 0])
+        noise = np.sqrt(self.solution.sse / self.moments.weight)
         if (np.abs(shift) @ np.abs(rounded(weights)) < _HARMLESS_SHIFT * noise).all():
             weights[0] = weights[0] - (shift[None] @ weights)[0]
             shift = np.zeros(first)
-        return self._finished(Combination(shift, weights, lead), self.needs_precision)
+        return self._finished(Combination(shift, weights, absorbed), self.needs_precision)
 
     @cached_property
     def new_coordinates(self) -> Combination:
-        """For blocks without responses: a row's coordinates other than the lead's, then each dependency's value."""
+        """For blocks without responses: a row's dense coordinates, then each dependency's value."""
         solution, first = self.solution, self.layout.regressors
-        on_chosen = self._whitener
+        on_chosen = self._r_inverse
         if solution.dependencies is not None:
             on_chosen = side_by_side(on_chosen, solution.dependencies[:, ~solution.kept])
-        shift, weights, lead = self._combination(on_chosen, None)
-        return self._finished(Combination(shift[:first], weights[:first], lead), self.needs_precision)
+        shift, weights, absorbed = self._combination(on_chosen, None)
+        return self._finished(Combination(shift[:first], weights[:first], absorbed), self.needs_precision)
 
     @cached_property
     def dependencies(self) -> Array:
@@ -156,22 +153,16 @@ class Basis:
         solution = self.solution
         if solution.dependencies is None:
             return np.empty((len(solution.coef), 0))
-        shift = solution.shift[self.plan.chosen]
-        return with_constants(solution.dependencies[:, ~solution.kept], shift, self.plan, solution.lead_means)
+        shift = solution.shift[self.selection.chosen]
+        return with_constants(solution.dependencies[:, ~solution.kept], shift, self.selection, solution.level_means)
 
     def dependency_slack(self, of_size: float = 1e-12, of_spread: float = 0.0) -> Array:
         """How far from zero rounding may leave each dependency in one row, or these shares of its columns."""
         if self.solution.dependencies is None:
             return np.empty(0)
-        typical = self.moments.norms() / np.sqrt(rounded(self.moments.products)[0, 0])
+        typical = self.moments.norms() / np.sqrt(self.moments.weight)
         weights = np.abs(rounded(self.solution.dependencies)[:, ~self.solution.kept])
-        spread = np.sqrt(np.abs(self.moments.diagonal()) / rounded(self.moments.products)[0, 0])
-        return (np.maximum(100 * self.plan.eps, of_size) * typical + of_spread * spread)[self.plan.chosen] @ weights
-
-    def lead_places(self, codes: Array) -> Array:
-        """The direction of each of the lead's cells."""
-        return (
-            codes
-            if len(self.lead_weight) == len(self.lead_present)
-            else (self.lead_present.cumsum() - 1).clip(0)[codes]
-        )
+        magnitude = np.sqrt(np.abs(self.moments.diagonal()) / self.moments.weight)
+        return (np.maximum(100 * self.selection.eps, of_size) * typical + of_spread * magnitude)[
+            self.selection.chosen
+        ] @ weights

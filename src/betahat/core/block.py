@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.core.engine import SMALL_INPUT, Engine
 from betahat.core.lazy import cached_property
 
 Array = np.ndarray[Any, Any]
 
 KEY_PERIOD = 16381  # a prime, so that no regular pattern in the rows falls in step with it
-# A scattered value in [-½, ½) per row position. A column's product with these is its checksum, or probe.
+# A scattered value in [-½, ½) per row position. A column's product with these is its checksum.
 KEYS = np.tile(np.arange(1, KEY_PERIOD + 1) ** 2 * 2654435769 % 2**32 / 2**32 - 0.5, 2)
 KEY_DRIFT = 2.0**-16  # added for each period, so that no two positions share a key
 KEYS[KEY_PERIOD:] += KEY_DRIFT
@@ -26,7 +27,7 @@ def position_keys(start: int, rows: int) -> Array:
     return (KEYS[start : start + min(rows, KEY_PERIOD)] + drifts[:, None]).ravel()[:rows]
 
 
-class Coded(NamedTuple):
+class CodedColumns(NamedTuple):
     """A factor term: a row has one non-zero among `cells` columns, which is 1 or the value of a dense column."""
 
     cells: int
@@ -37,26 +38,26 @@ class Coded(NamedTuple):
 class Layout:
     """The order of all columns: the constant, the dense columns, the coded terms' cells, the responses.
 
-    With `has_lead`, the first coded term stands outside that order. Its cells never meet in a row, so they
-    need no square of products, and a factor with thousands of levels costs little more than an intercept.
+    With `has_absorbed`, the first coded term stands apart. Its levels never meet in a row, so they need no square of
+    products, and thousands of them cost little more than an intercept. Their columns are numbered from `width` on.
     """
 
     dense: int
     responses: int
-    coded: tuple[Coded, ...] = ()
-    has_lead: bool = False
+    coded: tuple[CodedColumns, ...] = ()
+    has_absorbed: bool = False
 
     @cached_property
     def inputs(self) -> int:
         return self.dense + self.responses
 
     @cached_property
-    def lead_cells(self) -> int:
-        return self.coded[0].cells if self.has_lead else 0
+    def absorbed_levels(self) -> int:
+        return self.coded[0].cells if self.has_absorbed else 0
 
     @cached_property
     def regressors(self) -> int:
-        return 1 + self.dense + sum(term.cells for term in self.coded) - self.lead_cells
+        return 1 + self.dense + sum(term.cells for term in self.coded) - self.absorbed_levels
 
     @cached_property
     def width(self) -> int:
@@ -69,12 +70,18 @@ class Layout:
 
     @cached_property
     def cell_slices(self) -> list[tuple[int, slice]]:
-        """Each coded term but the lead, by its index, with its columns."""
+        """Each coded term but an absorbed one, by its index, with its columns."""
         slices, start = [], 1 + self.dense
-        for index in range(self.has_lead, len(self.coded)):
+        for index in range(1 if self.has_absorbed else 0, len(self.coded)):
             slices.append((index, slice(start, start + self.coded[index].cells)))
             start += self.coded[index].cells
         return slices
+
+    @cached_property
+    def coded_columns(self) -> list[slice]:
+        """Those of every coded term."""
+        absorbed = [slice(self.width, self.width + self.absorbed_levels)] if self.has_absorbed else []
+        return absorbed + [cells for _, cells in self.cell_slices]
 
 
 @dataclass(slots=True)
@@ -88,7 +95,7 @@ class Block:
     weights: Array | None = None
     low_parts: dict[int, Array] = field(default_factory=dict)  # what rounding took from an input, by its index
     start: int = 0
-    bulk: bool = False  # part of an input large enough to repay loading the compiled kernels
+    engine: Engine = SMALL_INPUT
 
     def stacked(self) -> Array:
         """A float64 copy with a row per input, after a first row of ones."""

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from betahat.core import errorfree
 from betahat.core.block import Array
 
-Number = Any  # an Array or a Double; code that takes one works on both
 _MOST_AT_ONCE = 2**20
 
 
@@ -37,30 +37,30 @@ class Double:
     def __getitem__(self, index: Any) -> Double:
         return Double(self.high[index], self.low[index])
 
-    def __setitem__(self, index: Any, value: Number) -> None:
+    def __setitem__(self, index: Any, value: Operand) -> None:
         self.high[index], self.low[index] = _parts(value)
 
     def __neg__(self) -> Double:
         return Double(-self.high, -self.low)
 
-    def __add__(self, other: Number) -> Double:
+    def __add__(self, other: Operand) -> Double:
         high, low = _parts(other)
         total, error = errorfree.two_sum(self.high, high)
         return Double(*errorfree.two_sum(total, error + (self.low + low)))
 
-    def __sub__(self, other: Number) -> Double:
+    def __sub__(self, other: Operand) -> Double:
         return self + -other
 
-    def __rsub__(self, other: Number) -> Double:
+    def __rsub__(self, other: Operand) -> Double:
         return -self + other
 
-    def __mul__(self, other: Number) -> Double:
+    def __mul__(self, other: Operand) -> Double:
         return Double(*errorfree.multiply(self.high, self.low, *_parts(other)))
 
-    def __truediv__(self, other: Number) -> Double:
+    def __truediv__(self, other: Operand) -> Double:
         return Double(*errorfree.divide(self.high, self.low, *_parts(other)))
 
-    def __rtruediv__(self, other: Number) -> Double:
+    def __rtruediv__(self, other: Operand) -> Double:
         return widen(other) / self
 
     __radd__, __rmul__ = __add__, __mul__
@@ -70,21 +70,25 @@ class Double:
         scale = _power_of_two(self.high, axis=-2)
         other = widen(other)
         left = Double(self.high / scale, self.low / scale)
-        return row_products(left, Double(other.high * scale.mT, other.low * scale.mT).mT)
+        return _exact_products(left, Double(other.high * scale.mT, other.low * scale.mT).mT)
 
     def __rmatmul__(self, other: Array) -> Double:
         return Double(other) @ self
 
     def sum(self, axis: int) -> Double:
         moved = Double(np.moveaxis(self.high, axis, -1)[..., None, :], np.moveaxis(self.low, axis, -1)[..., None, :])
-        return row_products(moved, np.ones((1, moved.shape[-1])))[..., 0, 0]
+        return _exact_products(moved, np.ones((1, moved.shape[-1])))[..., 0, 0]
 
 
-def _parts(value: Number) -> tuple[Any, Any]:
+Number: TypeAlias = Array | Double  # code that takes one works in either precision
+Operand: TypeAlias = Number | float
+
+
+def _parts(value: Operand) -> tuple[Any, Any]:
     return (value.high, value.low) if isinstance(value, Double) else (value, 0.0)
 
 
-def widen(value: Number) -> Double:
+def widen(value: Operand) -> Double:
     return value if isinstance(value, Double) else Double(np.asarray(value, np.float64))
 
 
@@ -92,7 +96,7 @@ def rounded(value: Number) -> Array:
     return value.high if isinstance(value, Double) else value
 
 
-def rearranged(function: Any, *values: Number) -> Number:
+def rearranged(function: Callable[..., Any], *values: Operand) -> Number:
     """Apply a function that only moves, picks or zeroes entries, in the precision of its widest argument."""
     if not any(isinstance(value, Double) for value in values):
         return function(*values)
@@ -104,7 +108,7 @@ def side_by_side(*values: Number) -> Number:
     return rearranged(lambda *parts: np.concatenate(parts, axis=-1), *values)
 
 
-def where(condition: Array, chosen: Number, otherwise: Number) -> Number:
+def where(condition: Array, chosen: Operand, otherwise: Operand) -> Number:
     return rearranged(lambda a, b: np.where(condition, a, b), chosen, otherwise)
 
 
@@ -135,19 +139,27 @@ def _slices(value: Double, bits: int) -> tuple[list[Array], list[Array]]:
 
 
 def row_products(left: Number, right: Number) -> Number:
-    """`left @ right.mT`. For a Double, the error is near 2⁻¹⁰⁶ of the product of the two rows' largest entries.
+    """`left @ right.mT`, in the precision of the wider."""
+    return _exact_products(left, right) if isinstance(left, Double) or isinstance(right, Double) else left @ right.mT
+
+
+def _exact_products(left: Number, right: Number) -> Double:
+    """Within about 2⁻¹⁰⁶ of the product of the two rows' largest entries.
 
     This is Ozaki's scheme: slices are so short that BLAS multiplies and sums them without rounding.
     """
-    if not isinstance(left, Double) and not isinstance(right, Double):
-        return left @ right.mT
     if left.shape[-2] > 1 and left.shape[-2] * right.shape[-2] > _MOST_AT_ONCE:  # the work below takes a dozen copies
         half = left.shape[-2] // 2
-        halves = row_products(left[..., :half, :], right), row_products(left[..., half:, :], right)
-        return rearranged(lambda *parts: np.concatenate(parts, axis=-2), *halves)
+        halves = _exact_products(left[..., :half, :], right), _exact_products(left[..., half:, :], right)
+        return widen(rearranged(lambda *parts: np.concatenate(parts, axis=-2), *halves))
     bits = (52 - left.shape[-1].bit_length()) // 2
     a, a_rest = sliced = _slices(widen(left), bits)
     b, b_rest = ([part.mT for part in parts] for parts in (sliced if right is left else _slices(widen(right), bits)))
     tail = a[0] @ b_rest[3] + a[1] @ b_rest[2] + a[2] @ b_rest[1] + a_rest[3] @ b_rest[0]
     total = Double(*errorfree.two_sum(a[0] @ b[0], a[0] @ b[1] + a[1] @ b[0]))
     return total + Double(*errorfree.two_sum(a[0] @ b[2] + a[1] @ b[1] + a[2] @ b[0], tail))
+
+
+def in_rows(value: Number) -> Number:
+    """Laid out row by row, as a loaded model has its arrays, since BLAS rounds by layout."""
+    return rearranged(np.ascontiguousarray, value)

@@ -10,29 +10,29 @@ from betahat.core.double import Double, Number, rounded, row_products, side_by_s
 _PANEL = 32
 
 
-class Factor(NamedTuple):
+class Cholesky(NamedTuple):
     """For a design X and responses Y. Leading axes, if any, run over groups."""
 
-    whitener: Number  # T, upper triangular, with X·T orthonormal; an aliased column has a zero row and column
+    r_inverse: Number  # T, upper triangular, with X·T orthonormal; an aliased column has a zero row and column
     dependencies: Number | None  # for an aliased column j, column j combines X's columns to nothing
     kept: Array
     slopes: Number
     sse: Number
 
 
-def factor(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Factor:
+def factor(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Cholesky:
     """Factor X'X and solve for X'Y.
 
     Column j is aliased when its residual, x_j − Σ c_i·x_i, is no longer than tolerance_j + Σ |c_i|·tolerance_i.
     """
     if not isinstance(gram, Double) and gram.ndim == 2:
-        whitener = inverse_factor(gram)
-        if whitener is not None and max((tolerance @ np.abs(whitener)).tolist(), default=0) < 1:
+        r_inverse = inverse_factor(gram)
+        if r_inverse is not None and max((tolerance @ np.abs(r_inverse)).tolist(), default=0) < 1:
             # One step of refinement undoes the error of multiplying by an inverse.
-            slopes = whitener @ (whitener.T @ cross)
+            slopes = r_inverse @ (r_inverse.T @ cross)
             shortfall = cross - gram @ slopes
             sse = squares - (slopes * (cross + shortfall)).sum(axis=0)
-            return Factor(whitener, None, tolerance >= 0, slopes + whitener @ (whitener.T @ shortfall), sse)
+            return Cholesky(r_inverse, None, tolerance >= 0, slopes + r_inverse @ (r_inverse.T @ shortfall), sse)
     return _eliminate(gram, cross, squares, tolerance)
 
 
@@ -56,7 +56,7 @@ def _inverse_triangle(upper: Array) -> Array:
     return inverse
 
 
-def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Factor:
+def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Cholesky:
     """Row operations take [X'X | X'Y | I] to [R | Q'Y | T'], in the precision of `gram`."""
     count = gram.shape[-1]
     inverse = count + cross.shape[-1]
@@ -74,11 +74,7 @@ def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -
             else:
                 dependencies = zeros(gram.shape, gram) if dependencies is None else dependencies
                 dependencies[..., : j + 1, j] = where(keep[..., None], 0.0, row[..., inverse - j :])
-                row = (
-                    where(keep[..., None], row / sqrt(where(keep, row[..., 0], 1.0))[..., None], 0.0)
-                    if keep.any()
-                    else 0.0
-                )
+                row = where(keep[..., None], row / sqrt(where(keep, row[..., 0], 1.0))[..., None], 0.0)
             rows[..., j, j : inverse + j + 1] = row
             if j + 1 < stop and keep.any():
                 below = (..., slice(j + 1, stop), slice(j + 1, inverse + j + 1))
@@ -87,6 +83,6 @@ def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -
             panel = rows[..., start:stop, stop : inverse + stop].mT
             below = (..., slice(stop, None), slice(stop, inverse + stop))
             rows[below] = rows[below] - row_products(panel[..., : count - stop, :], panel)
-    whitener, coordinates = rows[..., inverse:].mT, rows[..., count:inverse]
-    slopes = row_products(whitener, coordinates.mT)
-    return Factor(whitener, dependencies, kept, slopes, squares - (coordinates * coordinates).sum(axis=-2))
+    r_inverse, coordinates = rows[..., inverse:].mT, rows[..., count:inverse]
+    slopes = row_products(r_inverse, coordinates.mT)
+    return Cholesky(r_inverse, dependencies, kept, slopes, squares - (coordinates * coordinates).sum(axis=-2))

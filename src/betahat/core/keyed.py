@@ -38,10 +38,8 @@ def united(first: Keys, second: Keys) -> tuple[Keys, Array, Array]:
     """The groups of either side, and where each side's stand among them."""
     if all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(first, second, strict=True)):
         return first, np.arange(len(first[0])), np.arange(len(first[0]))
-    labels, codes = zip(
-        *(np.unique(joined_labels((a, b)), return_inverse=True) for a, b in zip(first, second, strict=True)),
-        strict=True,
-    )
+    both = (joined_labels(pair) for pair in zip(first, second, strict=True))
+    labels, codes = zip(*(np.unique(every, return_inverse=True) for every in both), strict=True)
     keys, places = crossed(codes, labels)
     return keys, places[: len(first[0])], places[len(first[0]) :]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from betahat.core.block import Array, Layout
-from betahat.core.double import Double, Number, rearranged, rounded, zeros
+from betahat.core.double import Double, Number, in_rows, rounded, zeros
 
-PER_GROUP = ("products", "squares", "shift", "spread", "low", "high", "probe")
+PER_GROUP = ("products", "squares", "shift", "magnitude", "low", "high", "checksum")
 _SAFE_MAGNITUDE = 1e60
 
 
@@ -20,12 +21,12 @@ class Moments:
     layout: Layout
     products: Number  # regressors × width
     squares: Number  # of each response
-    lead: Number | None  # lead cells × width
+    absorbed: Number | None  # the absorbed factor's levels × width
     shift: Array  # per column; 0 for the constant and for cells
-    spread: Array  # per column, the sum of squares as it was accumulated, which sets the size of rounding errors
+    magnitude: Array  # per column, the sum of squares as it was accumulated, which sets the size of rounding errors
     low: Array  # these three are for the constant and the inputs
     high: Array
-    probe: Array
+    checksum: Array
 
     @property
     def precise(self) -> bool:
@@ -36,6 +37,25 @@ class Moments:
         """Each shifted column's sum of squares."""
         own = rounded(self.products).diagonal(axis1=-2, axis2=-1)
         return np.concatenate((own, rounded(self.squares)), axis=-1)
+
+    @property
+    def weight(self) -> float:
+        """Of all the rows."""
+        return float(rounded(self.products)[0, 0])
+
+    def by_column(self) -> tuple[Array, Array, Array]:
+        """Each column's shift, and its sum and sum of squares about that; absorbed levels included."""
+        levels = np.empty(0) if self.absorbed is None else rounded(self.absorbed)[:, 0]
+        sums = rounded(self.products)[0]
+        return np.append(self.shift, 0 * levels), np.append(sums, levels), np.append(self.diagonal(), levels)
+
+    def product(self, a: int, b: int) -> Number:
+        """The sum of products of two shifted columns, of which at most one is a response unless both are the same."""
+        (a, b), width = sorted((a, b)), self.layout.width
+        if b < width:
+            return self.products[a, b] if a < self.layout.regressors else self.squares[a - self.layout.regressors]
+        assert self.absorbed is not None
+        return self.absorbed[b - width, a] if a < width else self.absorbed[b - width, 0] * float(a == b)
 
     def norms(self) -> Array:
         """Each column's length, with the shift put back."""
@@ -56,9 +76,9 @@ class Moments:
             self,
             products=products,
             squares=(sums + moved_sums)[..., first:] * move[..., first:] + self.squares,
-            lead=None if self.lead is None else move * self.lead[:, :1] + self.lead,
+            absorbed=None if self.absorbed is None else move * self.absorbed[:, :1] + self.absorbed,
             shift=shift,
-            probe=self.probe + rounded(move)[..., self.layout.uncoded] * self.probe[..., :1],
+            checksum=self.checksum + rounded(move)[..., self.layout.uncoded] * self.checksum[..., :1],
         )
 
     def merge(self, other: Moments) -> Moments:
@@ -70,12 +90,12 @@ class Moments:
             self.layout,
             a.products + b.products,
             a.squares + b.squares,
-            None if a.lead is None else a.lead + b.lead,
+            None if a.absorbed is None or b.absorbed is None else a.absorbed + b.absorbed,
             shift,
-            a.spread + b.spread,
+            a.magnitude + b.magnitude,
             np.minimum(a.low, b.low),
             np.maximum(a.high, b.high),
-            a.probe + b.probe,
+            a.checksum + b.checksum,
         )
 
     def groups(self, index: Array | int) -> Moments:
@@ -86,11 +106,12 @@ class Moments:
         """Grouped moments at `places` among `count` groups, the others having no rows."""
         if np.array_equal(places, np.arange(count)):
             return self
-        spread_out = {name: zeros((count, *getattr(self, name).shape[1:]), getattr(self, name)) for name in PER_GROUP}
-        spread_out["low"][:], spread_out["high"][:] = np.inf, -np.inf
-        for name, values in spread_out.items():
-            values[places] = getattr(self, name)
-        return replace(self, **spread_out)
+        own = {name: getattr(self, name) for name in PER_GROUP}
+        every: dict[str, Any] = {name: zeros((count, *values.shape[1:]), values) for name, values in own.items()}
+        every["low"][:], every["high"][:] = np.inf, -np.inf
+        for name, values in every.items():
+            values[places] = own[name]
+        return replace(self, **every)
 
     def rescaling(self) -> Array | None:
         """Powers of two that would bring the inputs to sizes whose squares are safe, if any is not."""
@@ -100,32 +121,33 @@ class Moments:
         return np.where(unsafe, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)), 1.0)[1:] if any(unsafe) else None
 
     def moved(self, layout: Layout, places: Array) -> Moments:
-        """The same sums in another layout. Both count the lead's cells first; `places` maps old to new.
+        """The same sums in another layout. Both count absorbed levels first; `places` maps old to new.
 
-        Where the lead changes, this costs the square of all the cells.
+        Where another factor is absorbed, this costs the square of all the cells.
         """
-        old, lead_cells = self.layout, layout.lead_cells
-        is_lead = np.arange(len(places)) < old.lead_cells
-        columns = places[~is_lead] - lead_cells
-        if old.has_lead and layout.has_lead and (places[is_lead] < lead_cells).all():
+        old, absorbed_levels = self.layout, layout.absorbed_levels
+        is_absorbed = np.arange(len(places)) < old.absorbed_levels
+        columns = places[~is_absorbed] - absorbed_levels
+        absorbed: Number | None
+        if self.absorbed is not None and layout.has_absorbed and (places[is_absorbed] < absorbed_levels).all():
             products = zeros((layout.regressors, layout.width), self.products)
-            lead = zeros((lead_cells, layout.width), self.lead)
+            absorbed = zeros((absorbed_levels, layout.width), self.absorbed)
             products[np.ix_(columns[: old.regressors], columns)] = self.products
-            lead[np.ix_(places[is_lead], columns)] = self.lead
+            absorbed[np.ix_(places[is_absorbed], columns)] = self.absorbed
         else:
-            whole = zeros((lead_cells + layout.regressors, lead_cells + layout.width), self.products)
-            rows = places[old.lead_cells : old.lead_cells + old.regressors]
-            whole[np.ix_(rows, places[~is_lead])] = self.products
-            if self.lead is not None:
-                cells = places[is_lead]
-                whole[np.ix_(cells, places[~is_lead])] = self.lead
-                whole[np.ix_(rows, cells)] = self.lead[:, : old.regressors].mT
-                whole[cells, cells] = self.lead[:, 0]
-            products = rearranged(np.ascontiguousarray, whole[lead_cells:, lead_cells:])
-            lead = whole[:lead_cells, lead_cells:] if layout.has_lead else None
-        shift, spread = np.zeros((2, layout.width))
-        shift[layout.uncoded], spread[layout.uncoded] = self.shift[old.uncoded], self.spread[old.uncoded]
-        return replace(self, layout=layout, products=products, lead=lead, shift=shift, spread=spread)
+            whole = zeros((absorbed_levels + layout.regressors, absorbed_levels + layout.width), self.products)
+            rows = places[old.absorbed_levels : old.absorbed_levels + old.regressors]
+            whole[np.ix_(rows, places[~is_absorbed])] = self.products
+            if self.absorbed is not None:
+                cells = places[is_absorbed]
+                whole[np.ix_(cells, places[~is_absorbed])] = self.absorbed
+                whole[np.ix_(rows, cells)] = self.absorbed[:, : old.regressors].mT
+                whole[cells, cells] = self.absorbed[:, 0]
+            products = in_rows(whole[absorbed_levels:, absorbed_levels:])
+            absorbed = whole[:absorbed_levels, absorbed_levels:] if layout.has_absorbed else None
+        shift, magnitude = np.zeros((2, layout.width))
+        shift[layout.uncoded], magnitude[layout.uncoded] = self.shift[old.uncoded], self.magnitude[old.uncoded]
+        return replace(self, layout=layout, products=products, absorbed=absorbed, shift=shift, magnitude=magnitude)
 
     def about_zero(self) -> Array:
         """The regressors' products with the shift put back, in float64: for columns that are small already."""

@@ -1,6 +1,7 @@
 """From a block of rows to its moments: by NumPy for small inputs, which so never wait for Numba, or by the kernel."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,16 +10,14 @@ from betahat.core.double import Double, Number, rearranged, rounded, row_product
 from betahat.core.moments import PER_GROUP, Moments
 
 _RUN = 256  # rows that BLAS sums at a time; its error grows with this
-_MOST_EXPANDED_CELLS = 2_000_000
 _FEW_COLUMNS = 10
-_MOST_GROUPS_IN_NUMPY = 2000
 
 
 def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array | None]:
     """The moments of a block, and a flag per row left out if any was."""
     layout = block.layout
-    expanded = layout.coded and block.rows * (layout.lead_cells + layout.width) > _MOST_EXPANDED_CELLS
-    if not (block.bulk or expanded):
+    expanded = block.rows * (layout.absorbed_levels + layout.width) if layout.coded else 0
+    if not block.engine.sums_by_kernel(expanded):
         return _in_numpy(block, precise)
     from betahat.core.kernels import launch
 
@@ -34,19 +33,17 @@ def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Ar
     counts = np.bincount(codes)
     present = np.flatnonzero(counts)
     bounds = np.concatenate(([0], counts[present].cumsum()))
-    if block.bulk or len(present) > _MOST_GROUPS_IN_NUMPY:
+    if block.engine.groups_by_kernel(len(present)):
         from betahat.core.kernels import launch
 
-        totals, _, left_out = launch.sum_products(
-            block, precise, launch.rows_by_code(codes, counts.cumsum() - counts), bounds
-        )
+        order = launch.rows_by_code(codes, counts.cumsum() - counts)
+        totals, _, left_out = launch.sum_products(block, precise, order, bounds)
         # With the groups adjacent in memory, NumPy's loops run along them and not along a few columns.
         by_group = tuple(map(np.asfortranarray, totals)) if block.layout.width < _FEW_COLUMNS else totals
         return present, _from_totals(block.layout, by_group, precise), left_out
-    each = [
-        _in_numpy(block.take(rows), precise)[0] for rows in np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
-    ]
-    stacked = {
+    runs = np.split(np.argsort(codes, kind="stable"), bounds[1:-1])
+    each = [_in_numpy(block.take(rows), precise)[0] for rows in runs]
+    stacked: dict[str, Any] = {
         name: rearranged(lambda *parts: np.stack(parts)[: len(present)], *(getattr(moments, name) for moments in each))
         for name in PER_GROUP
     }
@@ -54,10 +51,10 @@ def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Ar
 
 
 def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Moments:
-    sums, shift, low, high, probe, _ = totals
+    sums, shift, low, high, checksum, _ = totals
     both = Double(sums[:, 0], sums[:, 1]) if precise else sums[:, 0]
-    moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, probe)
-    moments.spread = moments.diagonal()
+    moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, checksum)
+    moments.magnitude = moments.diagonal()
     return moments
 
 
@@ -66,14 +63,14 @@ def _with_cells(moments: Moments, table: Number) -> Moments:
     layout, dense = moments.layout, 1 + moments.layout.dense
     products = zeros((layout.regressors, layout.width), table)
     products[:dense, layout.uncoded] = moments.products
-    products[dense:] = table[layout.lead_cells :]
+    products[dense:] = table[layout.absorbed_levels :]
     products[:dense, dense : layout.regressors] = products[dense:, :dense].mT
     cells = slice(dense, layout.regressors)
     products[cells, cells] = rearranged(lambda upper: upper + np.triu(upper, 1).T, products[cells, cells])
-    shift, spread = np.zeros((2, layout.width))
-    shift[layout.uncoded], spread[layout.uncoded] = moments.shift, moments.spread
-    lead = table[: layout.lead_cells] if layout.has_lead else None
-    return replace(moments, products=products, lead=lead, shift=shift, spread=spread)
+    shift, magnitude = np.zeros((2, layout.width))
+    shift[layout.uncoded], magnitude[layout.uncoded] = moments.shift, moments.magnitude
+    absorbed = table[: layout.absorbed_levels] if layout.has_absorbed else None
+    return replace(moments, products=products, absorbed=absorbed, shift=shift, magnitude=magnitude)
 
 
 def with_low_parts(block: Block, stacked: Array) -> Double:
@@ -111,18 +108,18 @@ def _in_numpy(block: Block, precise: bool) -> tuple[Moments, Array | None]:
     columns = with_low_parts(block, values) if precise else values
     cells = expanded_cells(block, columns) if layout.coded else None
     columns -= shift[:, None]
-    probe = np.einsum("ij,j->i", rounded(columns), keys if weights is None else keys * np.sqrt(weights))
-    lead_cells, dense = layout.lead_cells, 1 + layout.dense
+    checksum = np.einsum("ij,j->i", rounded(columns), keys if weights is None else keys * np.sqrt(weights))
+    absorbed_levels, dense = layout.absorbed_levels, 1 + layout.dense
     if cells is not None:
-        parts = cells[:lead_cells], columns[:dense], cells[lead_cells:], columns[dense:]
+        parts = cells[:absorbed_levels], columns[:dense], cells[absorbed_levels:], columns[dense:]
         columns = rearranged(lambda *rows: np.concatenate(rows), *parts)
         shift = np.insert(shift, dense, np.zeros(layout.regressors - dense))
     if weights is not None:
         columns = columns * sqrt(Double(weights) if precise else weights)
-    products, squares = _sums(columns, lead_cells, layout.responses)
-    lead = products[:lead_cells] if lead_cells else None
-    moments = Moments(layout, products[lead_cells:], squares, lead, shift, shift, low, high, probe)
-    moments.spread = moments.diagonal()
+    products, squares = _sums(columns, absorbed_levels, layout.responses)
+    absorbed = products[:absorbed_levels] if absorbed_levels else None
+    moments = Moments(layout, products[absorbed_levels:], squares, absorbed, shift, shift, low, high, checksum)
+    moments.magnitude = moments.diagonal()
     return moments, left_out
 
 
@@ -130,20 +127,20 @@ def _ranges(values: Array) -> tuple[Array, Array]:
     return np.minimum.reduce(values, 1, initial=np.inf), np.maximum.reduce(values, 1, initial=-np.inf)
 
 
-def _sums(columns: Number, lead_cells: int, responses: int) -> tuple[Number, Number]:
-    """Every regressor's products with the columns after the lead's, and the responses' squares."""
+def _sums(columns: Number, absorbed_levels: int, responses: int) -> tuple[Number, Number]:
+    """Every regressor's products with the columns after the absorbed levels, and the responses' squares."""
     count = columns.shape[0]
     first = count - responses
     if responses > 1:
-        return _short_sums(columns[:first], columns[lead_cells:]), (columns[first:] * columns[first:]).sum(axis=1)
-    whole = _short_sums(columns, columns[lead_cells:] if lead_cells else columns)
-    return whole[:first], whole[-1, count - lead_cells - responses :]
+        return _short_sums(columns[:first], columns[absorbed_levels:]), (columns[first:] * columns[first:]).sum(axis=1)
+    whole = _short_sums(columns, columns[absorbed_levels:] if absorbed_levels else columns)
+    return whole[:first], whole[-1, count - absorbed_levels - responses :]
 
 
 def _short_sums(left: Number, right: Number) -> Number:
     """`left @ right.T`, in runs short enough that no rounding error piles up."""
     rows = left.shape[1]
-    if isinstance(left, Double):
+    if isinstance(left, Double) or isinstance(right, Double):
         return row_products(left, right)
     if rows <= _RUN:
         return left @ right.T

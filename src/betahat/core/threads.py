@@ -11,13 +11,13 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from betahat.core.folds import Result
 from betahat.core.lazy import cached_property
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Read once, as OpenMP does: starting a Dask cluster sets it in the parent process too.
 _OPENMP_THREADS = os.environ.get("OMP_NUM_THREADS", "")
 _NAME = "betahat"

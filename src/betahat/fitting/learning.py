@@ -8,20 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS, Chunk, Kind, Labels, is_missing, labels_of, level_text
+from betahat.columns import Chunk, Kind, Labels, by_code, is_missing, labels_of, level_text
 from betahat.core.double import rounded
-from betahat.errors import BetahatError, suggestion
-from betahat.fitting.states import Several
-from betahat.fitting.unusable import no_usable_row
+from betahat.core.folds import Several, Sums
+from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula.comparisons import LevelTest
-from betahat.formula.design import Design, best_lead, design_without_learning
+from betahat.formula.design import Design, design_without_learning, factor_to_absorb
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.functions import FACTOR, degree, is_learned
 from betahat.formula.levels import Levels
-from betahat.formula.polynomials import Recurrence
-from betahat.formula.replay import checked_weights
-from betahat.formula.structure import Spec, Structure, structure_of
+from betahat.formula.model_matrix import checked_weights
 from betahat.formula.syntax import Node, parse_formula
+from betahat.formula.terms import NO_ROLES, ModelSpec, Roles, Terms, terms_of
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
 
@@ -32,88 +29,78 @@ _MOST_OFFERED = 1000
 def _named_columns(formula: str) -> tuple[list[str], list[str], bool, list[str]]:
     """On each side; whether there is a dot; and those that a term of their own declares to be categories."""
     left, right = parse_formula(formula)
-    added = (
-        [part for sign, part in zip(("+", *right.value), right.parts, strict=True) if sign == "+"]
-        if right.kind == "chain"
-        else []
-    )
-    declared = [part.parts[0].value for part in added if part.calls(*FACTOR) and part.parts[0].kind == "name"]
+    signed = zip(("+", *right.value), right.parts, strict=True) if right.kind == "chain" else ()
+    added = [part for sign, part in signed if sign == "+"]
+    declared = [part.parts[0].value for part in added if part.function.is_factor and part.parts[0].kind == "name"]
     return left.names(), right.names(), any(node.kind == "dot" for node in right.walk()), declared
 
 
 def specify(
-    formula: str,
-    source: Source,
-    weights: str | None = None,
-    frequency: str | None = None,
-    clusters: Sequence[str] = (),
-    responses: Sequence[str] = (),
-    chosen: bool = False,
-) -> Spec:
+    formula: str, source: Source, roles: Roles = NO_ROLES, responses: Sequence[str] = (), chosen: bool = False
+) -> ModelSpec:
     """Bind a formula to a source's columns. A dot stands for those that have no other role, and are not row labels.
 
     The columns of an X were `chosen` by the user, so then it stands for all of them.
     """
     left, right, has_dot, declared = _named_columns(formula)
-    roles = [*(responses or left), *(name for name in (weights, frequency) if name is not None), *clusters]
+    used = [*(responses or left), *roles.names()]
     dot: tuple[str, ...] = ()
     indexes: tuple[str, ...] = ()
     if has_dot:
-        taken, as_typed = set(map(source.resolve, (*roles, *declared))), {source.resolve(name): name for name in right}
+        taken, as_typed = set(map(source.resolve, (*used, *declared))), {source.resolve(name): name for name in right}
         others = [name for name in source.names if name not in taken]
         indexes = tuple(name for name in others if source.is_index(name) and name not in as_typed and not chosen)
         dot = tuple(as_typed.get(name, name) for name in others if name not in indexes)
         if len(dot) > MOST_COLUMNS:
             raise BetahatError(f"The data has {len(dot):,} predictors, and the limit is {MOST_COLUMNS:,}.")
-    types = tuple((name, source.column_type(name)) for name in dict.fromkeys((*roles, *right, *dot)))
-    return Spec(
-        formula, types, dot, tuple(responses), weights, frequency, tuple(clusters), indexes, (), tuple(source.remarks)
-    )
+    types = tuple((name, source.column_type(name)) for name in dict.fromkeys((*used, *right, *dot)))
+    return ModelSpec(formula, types, dot, tuple(responses), *roles, indexes, remarks=tuple(source.remarks))
 
 
-def learn_design(spec: Spec, source: Source) -> Design:
+def learn_design(spec: ModelSpec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
-    structure = structure_of(spec)
-    if not (structure.factors or structure.learned or structure.level_tests):
-        return design_without_learning(structure)
+    terms = terms_of(spec)
+    if not (terms.factors or terms.learned or terms.level_tests):
+        return design_without_learning(terms)
     levels: dict[str, Levels] = {}
-    learned: dict[str, Recurrence] = {}
-    waiting = [*structure.factors, *structure.learned]
-    tests = structure.level_tests
+    learned: dict[str, Any] = {}
+    waiting, tests = [*terms.factors, *terms.learned], terms.level_tests
     while waiting or tests:
-        ready = [
-            node for node in waiting if all(n.text in learned for n in node.walk() if n is not node and is_learned(n))
-        ]
+        unlearned = set(terms.learned).intersection(waiting)
+        ready = [node for node in waiting if unlearned.intersection(node.walk()) <= {node}]
         waiting = [node for node in waiting if node not in ready]
-        request = structure.fit_request if any(map(is_learned, ready)) else structure.factor_request
-        found = source.fold(partial(_find, structure, dict(learned), ready, tests), request)
+        request = terms.fit_request if unlearned.intersection(ready) else terms.factor_request
+        found = source.fold(partial(_find, terms, dict(learned), ready, tests), request)
         for node in ready:
-            if not (found[node.text].rows if is_learned(node) else found[node.text].values):
-                raise no_usable_row(structure, source, f"each has no weight, or leaves {node.text} undefined")
-            if is_learned(node):
-                learned[node.text] = _checked(node, found[node.text])
+            state = found[node.text]
+            if not (state.rows if node in unlearned else state.values):
+                raise no_usable_row(terms, source, f"each has no weight, or leaves {node.text} undefined")
+            if node not in unlearned:
+                levels[node.text] = vetted(node, state, terms.kinds)
+            elif shortfall := node.function.shortfall(state):
+                raise BetahatError(f"{node.text} {shortfall}.")
             else:
-                levels[node.text] = vetted(node, found[node.text], structure.kinds)
+                learned[node.text] = state
         for test in tests:
             found[test].check(test)
         tests = []
-    return design_of(structure, levels, learned)
+    return design_of(terms, levels, learned)
 
 
-def design_of(structure: Structure, levels: dict[str, Levels], learned: dict[str, Recurrence]) -> Design:
+def design_of(terms: Terms, levels: dict[str, Levels], learned: dict[str, Any]) -> Design:
     """Shared between fits that learned the same, so that a loop lays its columns out only once."""
     # The types are in the key because 1, 1.0 and True are equal, but make different names.
     types = tuple(type(found.values[0]).__name__ for found in levels.values())
-    return _shared_design(structure, tuple(levels.items()), tuple(learned.items()), types)
+    return _shared_design(terms, tuple(levels.items()), tuple(learned.items()), types)
 
 
 @lru_cache(maxsize=16)
-def _shared_design(structure: Structure, levels: Any, learned: Any, types: Any) -> Design:
-    return Design(structure, dict(levels), dict(learned), lead_text=best_lead(structure, dict(levels)))
+def _shared_design(terms: Terms, levels: Any, learned: Any, types: Any) -> Design:
+    return Design(terms, dict(levels), dict(learned), absorbed_text=factor_to_absorb(terms, dict(levels)))
 
 
-def find_levels(structure: Structure, learned: Mapping[str, Recurrence], source: Source) -> Mapping[str, Levels]:
-    return source.fold(partial(_find, structure, learned, structure.factors, []), structure.factor_request)
+def find_levels(terms: Terms, learned: Mapping[str, Any], source: Source) -> Mapping[str, Levels]:
+    return source.fold(partial(_find, terms, learned, terms.factors, []), terms.factor_request)
 
 
 class _Sightings(NamedTuple):
@@ -124,7 +111,7 @@ class _Sightings(NamedTuple):
 
     @staticmethod
     def of(test: LevelTest, column: Labels) -> _Sightings:
-        seen = np.append(test.matches(column), False)[column.codes].any()
+        seen = by_code(test.matches(column), column.codes, False).any()
         return _Sightings(bool(seen), tuple(map(level_text, column.labels[:_MOST_OFFERED].tolist())))
 
     def merge(self, other: _Sightings) -> _Sightings:
@@ -132,8 +119,8 @@ class _Sightings(NamedTuple):
 
     def check(self, test: LevelTest) -> None:
         if not self.seen:
-            from betahat.sources.files.numbers import is_no_level
-            from betahat.sources.files.options import option
+            from betahat.sources.files.cells.numbers import is_no_level
+            from betahat.sources.files.read_options import option
 
             way_out = suggestion(test.level, self.others)
             if is_no_level(test.level):
@@ -141,42 +128,64 @@ class _Sightings(NamedTuple):
             raise BetahatError(f"The formula compares {test.name} with {test.level!r}, which no row has. {way_out}")
 
 
-def _find(
-    structure: Structure, learned: Mapping[str, Recurrence], nodes: list[Node], tests: list[LevelTest], chunk: Chunk
-) -> Several:
-    evaluator = Evaluator(chunk, structure.types, learned, False)
-    found: dict[Any, Any] = {
-        node.text: Levels.of(node, evaluator.labels(node)) for node in nodes if not is_learned(node)
-    }
-    found |= {test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests}
-    if any(map(is_learned, nodes)):
-        spec, usable = structure.spec, np.ones(chunk.rows, bool)
-        for name in structure.fit_request.names:
-            usable &= ~is_missing(chunk.columns[name])
-        for name in structure.weight_columns:
+def _find(terms: Terms, learned: Mapping[str, Any], nodes: list[Node], tests: list[LevelTest], chunk: Chunk) -> Several:
+    evaluator, calls = Evaluator(chunk, terms.types, learned), [node for node in nodes if node.function.is_learned]
+    found = Several({node.text: Levels.of(node, evaluator.labels(node)) for node in nodes if node not in calls})
+    found.update({test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests})
+    if calls:
+        usable = ~np.any([is_missing(chunk.columns[name]) for name in terms.fit_request.names], axis=0)
+        for name in terms.weight_columns:
             usable &= evaluator.numbers(name) > 0
-        frequency = checked_weights(evaluator, spec.frequency, True)
-        for node in filter(is_learned, nodes):
+        frequency = checked_weights(evaluator, terms.spec.frequency, True)
+        for node in calls:
             values = rounded(evaluator.value(node.parts[0]))
             rows = usable & np.isfinite(values)
             counts = np.ones(int(rows.sum())) if frequency is None else frequency[rows]
-            found[node.text] = Recurrence.of(values[rows], counts, degree(node))
-    return Several(found)
-
-
-def _checked(node: Node, found: Recurrence) -> Recurrence:
-    if len(found.widths) < found.degree and not node.calls("center"):
-        raise BetahatError(
-            f"{node.text} needs at least {found.degree + 1} distinct values among the rows used, and has "
-            f"{len(found.centres)}."
-        )
+            found[node.text] = node.function.learn(values[rows], counts)
     return found
 
 
 def vetted(factor: Node, levels: Levels, kinds: Mapping[str, Kind]) -> Levels:
     """With the chosen baseline first. Text that the formula does not declare a category must look like one."""
-    if not factor.calls(*FACTOR) and factor.kind == "name" and kinds[factor.value] == LABEL_KINDS[0]:
-        from betahat.sources.levels import vet_levels
+    if factor.kind == "name" and kinds[factor.value] == "text":
+        from betahat.sources.files.cells.vetting import vet_levels
 
         vet_levels(levels.name, [str(value) for value in levels.values])
     return levels.with_baseline(factor)
+
+
+def _gaps(names: tuple[str, ...], needed: tuple[str, ...], chunk: Chunk) -> Sums:
+    """The rows; those with all `needed` columns; and per column, the rows that lack it, among all and among those."""
+    gaps = np.array([is_missing(chunk.columns[name]) for name in names])
+    possible = ~gaps[[name in needed for name in names]].any(axis=0)
+    rows = chunk.rows, possible.sum(), (~gaps.any(axis=0)).sum()
+    return Sums(np.concatenate((rows, gaps.sum(axis=1), gaps[:, possible].sum(axis=1))))
+
+
+def no_usable_row(terms: Terms, source: Source, otherwise: str = "each has a weight of zero") -> BetahatError:
+    """`otherwise` is the cause if some rows lack nothing."""
+    request = terms.fit_request
+    optional = {name for term in terms for variable in term for name in variable.names()}
+    optional -= {*terms.weight_columns, *terms.spec.clusters, *terms.responses[0].names()}
+    needed = tuple(name for name in request.names if name not in optional)
+    rows, possible, complete, *counts = source.fold(partial(_gaps, request.names, needed), request).values.tolist()
+    if not rows:
+        return BetahatError("The data has no rows.")
+    overall, within = (dict(zip(request.names, half, strict=True)) for half in np.split(np.array(counts), 2))
+    worst = sorted((name for name in request.names if overall[name]), key=lambda name: -overall[name])
+    reasons = [f"{name!r} is missing in {overall[name]:,}" for name in worst]
+    if complete:
+        reasons = [*reasons[:7], f"of the other {complete:,}, {otherwise}" if reasons else otherwise]
+    message = f"None of the {rows:,} rows is usable: {listing(reasons)}."
+    if complete or not possible:
+        return BetahatError(message)
+    # Gaps may fall in different rows, so only their sum bounds the rows that they spoil.
+    dropped = sorted(within, key=lambda name: -within[name])
+    spoilt = np.cumsum([within[name] for name in reversed(dropped)])[::-1]
+    dropped = dropped[: int((2 * spoilt > possible).sum())]
+    left = possible - sum(count for name, count in within.items() if name not in dropped)
+    unwanted = [term for term in terms if any(set(variable.names()).intersection(dropped) for variable in term)]
+    return BetahatError(
+        f"{message} Leave out {listing(dropped, 30)}, and {left:,} or more rows have all the rest: "
+        f"{terms.formula_with(drop=unwanted)}"
+    )

@@ -1,81 +1,267 @@
-"""A fitted model as a value: its design, its moments and their solution. It holds no rows."""
+"""A fitted model as a value, in the user's units. It holds no rows."""
 
 from __future__ import annotations
 
+import copy
+import math
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 
 from betahat.core.basis import Basis
-from betahat.core.block import Array
-from betahat.core.double import rounded
+from betahat.core.block import Array, Block
+from betahat.core.distributions import FTest, estimate_columns
+from betahat.core.double import Number, rounded
 from betahat.core.lazy import cached_property
 from betahat.core.moments import Moments
 from betahat.core.solving import Solution
-from betahat.fitting.counting import Counts
+from betahat.errors import UnknownNameError, suggestion
+from betahat.fitting.sufficient_stats import Counts
 from betahat.formula.design import Design
+from betahat.formula.model_matrix import written_out
+from betahat.formula.syntax import Node, parse_expression
+
+_UNSEEN_SHARE = 1e-12
 
 
-@dataclass(frozen=True, eq=False)
+class SmallSample(Protocol):
+    def degrees_of_freedom(self, contrasts: Array) -> float:
+        """Of the estimated covariance of these contrasts (restrictions × rank), taken as a Wishart matrix."""
+
+    def each_df(self, contrasts: Array) -> Array:
+        """The same for many contrasts, one at a time."""
+
+
+@dataclass(slots=True, eq=False)
+class Covariance:
+    """Of one response's coordinates, over its sigma squared. In an orthonormal basis a sandwich is just its meat."""
+
+    kind: str
+    label: str  # as outputs name it
+    unit_se: Array  # per coefficient, in the design's scaled units; NaN if aliased or withheld
+    df: Array  # per coefficient
+    common_df: float  # for joint tests and mean intervals
+    meat: Number | None = None  # rank × rank; None for the identity
+    unseen: Array | None = None  # rank × rank: directions whose variance the residuals cannot show
+    lags: int | None = None
+    notes: tuple[str, ...] = ()
+    small_sample: SmallSample | None = None  # for CR2 while the fit has its clusters
+    model_test: FTest | None = None  # kept in their place when it has not
+
+    def of(self, contrasts: Array) -> Array:
+        """The covariance matrix of some contrasts, with NaN for those withheld."""
+        found = contrasts @ contrasts.T if self.meat is None else rounded(contrasts @ self.meat @ contrasts.T)
+        withheld = is_unseen(contrasts, self.unseen) | (found.diagonal() < 0)
+        found[withheld], found[:, withheld] = np.nan, np.nan
+        return found
+
+
+def is_unseen(contrasts: Array, unseen: Array | None) -> Array:
+    if unseen is None:
+        return np.zeros(len(contrasts), bool)
+    return ((contrasts @ unseen) * contrasts).sum(axis=1) > _UNSEEN_SHARE * (contrasts * contrasts).sum(axis=1)
+
+
+@dataclass(eq=False)
 class Model:
-    """The solution is in the design's scaled units; `coef_units` and `response_units` lead back to the user's."""
+    """Arrays have a last axis over the responses. Only the moments and the solution are in the design's scale."""
 
     design: Design
     moments: Moments
     counts: Counts
     solution: Solution
     error: float  # the estimated relative error of the coefficients and standard errors
+    robust: Sequence[Covariance] = ()  # per response, in place of the classical covariance
+
+    def __post_init__(self) -> None:
+        self.terms, self.spec, self.names = self.design.terms, self.design.terms.spec, self.design.names
+        self.n, self.rank = int(self.counts.observations), int(self.solution.rank)
+        self.df_resid, self.responses = self.n - self.rank, self.design.layout.responses
+
+    def with_covariances(self, robust: Sequence[Covariance]) -> Model:
+        model = copy.copy(self)  # which keeps the basis
+        model.robust = robust
+        return model
+
+    @property
+    def response(self) -> str:
+        return self.terms.responses[0].label
+
+    def place_of(self, typed: str) -> int:
+        """Of a coefficient. `I(x**2)` finds `I(x^2)`, and a name in backticks finds itself."""
+        if typed in self.names:
+            return self.names.index(typed)
+        with suppress(ValueError):
+            return self.names.index(parse_expression(str(typed)).label)
+        raise UnknownNameError(f"The model has no coefficient {typed!r}. {suggestion(str(typed), self.names)}")
 
     @cached_property
     def basis(self) -> Basis:
-        return Basis(self.moments, self.design.plan, self.solution)
+        return Basis(self.moments, self.design.selection, self.solution)
 
-    @property
-    def n(self) -> int:
-        return int(self.counts.observations)
-
-    @property
-    def rank(self) -> int:
-        return int(self.solution.rank)
-
-    @property
-    def df_resid(self) -> int:
-        return int(self.counts.observations) - int(self.solution.rank)
-
-    @property
-    def response_units(self) -> Array:
-        return self.design.response_units
-
-    @property
-    def coef_units(self) -> Array:
-        return self.design.coef_units
-
-    def in_user_units(self, per_coefficient: Array) -> Array:
-        return per_coefficient if self.design.scale is None else per_coefficient * self.coef_units
+    def _in_user_units(self, per_coefficient: Array) -> Array:
+        return per_coefficient if self.design.scale is None else per_coefficient * self.design.coef_units
 
     @cached_property
     def coef(self) -> Array:
-        """Coefficients × responses, in the user's units."""
-        return self.in_user_units(self.solution.coef[self.design.order])
+        return self._in_user_units(self.solution.coef[self.design.order])
 
     @cached_property
     def scaled_sigma(self) -> Array:
-        """Per response; NaN with no residual degrees of freedom."""
+        """NaN with no residual degrees of freedom."""
         return np.sqrt(self.solution.sse / (self.df_resid or np.nan))
+
+    @property
+    def sigma(self) -> Array:
+        return self.scaled_sigma * self.design.response_units
+
+    @property
+    def sse(self) -> Array:
+        with np.errstate(over="ignore"):
+            return self.solution.sse * self.design.response_units * self.design.response_units
 
     @property
     def has_noise(self) -> bool:
         """Whether there are residuals to learn from, in every response."""
         return self.df_resid > 0 and bool(self.solution.sse.all())
 
+    @property
+    def centred(self) -> bool:
+        """Whether the columns span a constant."""
+        return bool(self.solution.centred)
+
+    @property
+    def r2(self) -> Array:
+        return self.solution.r2
+
+    @property
+    def adj_r2(self) -> Array:
+        return 1 - (1 - self.r2) * (self.n - int(self.centred)) / (self.df_resid or np.nan)
+
+    @property
+    def loglik(self) -> Array:
+        """Gaussian, at its maximum; infinite for an exact fit."""
+        with np.errstate(divide="ignore"):
+            log_variance = np.log(self.solution.sse / self.n) + 2 * np.log(self.design.response_units)
+        return (self.counts.log_weights - self.n * (np.log(2 * np.pi) + 1 + log_variance)) / 2
+
+    @property
+    def aic(self) -> Array:
+        """Sigma counts as a parameter, as in R."""
+        return 2 * (self.rank + 1) - 2 * self.loglik
+
+    @property
+    def bic(self) -> Array:
+        return math.log(self.n) * (self.rank + 1) - 2 * self.loglik
+
+    @cached_property
+    def classical(self) -> Covariance:
+        unit_se, df = self.solution.unit_se[self.design.order], float(self.df_resid)
+        return Covariance("classical", "classical", unit_se, np.full(len(unit_se), df), df)
+
+    @property
+    def covariances(self) -> Sequence[Covariance]:
+        return self.robust or [self.classical] * self.responses
+
+    @property
+    def covariance(self) -> Covariance:
+        """Of the first response."""
+        return self.robust[0] if self.robust else self.classical
+
+    def in_coefficients(self, unit_values: Array) -> Array:
+        """From sigmas, the unit of `contrasts` and of a covariance, to each coefficient's own units."""
+        return self._in_user_units(unit_values * self.scaled_sigma)
+
+    @property
+    def se(self) -> Array:
+        return self.in_coefficients(np.array([own.unit_se for own in self.robust or [self.classical]]).T)
+
+    @property
+    def df(self) -> Array:
+        return np.array([covariance.df for covariance in self.covariances]).T
+
+    @property
+    def vcov(self) -> Array:
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            scales = self.in_coefficients(np.where(self.aliased, np.nan, 1.0)[:, None])
+            matrices = np.stack([covariance.of(self.contrasts) for covariance in self.covariances], axis=-1)
+            return matrices * scales * scales[:, None]
+
+    def estimates(self, level: float = 0.95) -> dict[str, Any]:
+        """A row per coefficient, for one response after another."""
+        columns = estimate_columns(self.coef.T.flatten(), self.se.T.ravel(), self.df.T.ravel(), level)
+        return {"term": self.names * self.responses} | columns
+
+    def per_unit(self, weights: Array) -> Array:
+        """Weights on the first response's coefficients, as weights on `contrasts` that give the response's units."""
+        return weights * (self.design.coef_units[:, 0] / self.design.response_units[0])
+
+    def combination_se(self, weights: Array) -> float:
+        """The standard error of `weights @ coef`."""
+        weights = self.per_unit(weights)
+        size = np.abs(weights).max() or 1.0
+        return float(np.sqrt(self.covariance.of((weights / size)[None] @ self.contrasts).item()) * size * self.sigma[0])
+
+    def undetermined(self, weights: Array) -> Array:
+        """Per aliased column, whether some of these combinations of the coefficients depend on it."""
+        weights, nulls = self.per_unit(weights), self.null_vectors
+        return (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
+
+    def design_matrix(self, block: Block, rows: Array | slice, coefficients: Sequence[int] | Array) -> Array:
+        """Some rows of a block, written out in the columns of some coefficients."""
+        return (
+            written_out(self.design, block, rows, coefficients) / self.design.units[self.design.columns[coefficients]]
+        )
+
+    def range_of(self, variable: Node) -> tuple[float, float] | None:
+        """The least and greatest value of a numeric term or a response, in the rows used."""
+        place = self.design.dense.get(((variable, 0),))
+        if variable in self.terms.responses and not self.terms.offsets:
+            place = self.design.layout.dense + self.terms.responses.index(variable)
+        if place is None:
+            return None
+        scale = 1.0 if self.design.scale is None else self.design.scale[place]
+        return float(self.moments.low[1 + place] / scale), float(self.moments.high[1 + place] / scale)
+
+    def means_and_deviations(self) -> tuple[Array, Array]:
+        """Weighted, and over n: of each coefficient's column, then of each response."""
+        wanted = np.r_[self.design.columns, self.design.layout.regressors : self.design.layout.width]
+        shift, sums, squares = (values[wanted] for values in self.moments.by_column())
+        means, units = sums / self.moments.weight, self.design.units[wanted]
+        return (means + shift) / units, np.sqrt(np.maximum(squares / self.moments.weight - means**2, 0.0)) / units
+
     @cached_property
     def aliased(self) -> Array:
-        return np.isnan(self.solution.unit_se[self.design.order])
+        return np.isnan(self.classical.unit_se)
 
     @cached_property
     def contrasts(self) -> Array:
         """Each coefficient as a combination of the fit's coordinates; zeros if it is aliased."""
         return self.basis.contrasts[self.design.order]
+
+    def column_coordinates(self, centred: bool, coefficients: Any = slice(None)) -> Array:
+        """Some coefficients' columns in the orthonormal basis (rank × columns)."""
+        columns, constant = self.design.columns[coefficients], self.basis.constant()
+        found = self.basis.coordinates_of(columns)
+        if centred:
+            return found - np.outer(constant, constant @ found / (constant @ constant))
+        return found + np.outer(constant, np.pad(self.solution.shift, (0, self.design.layout.absorbed_levels))[columns])
+
+    def response_coordinates(self, centred: bool, response: int = 0) -> Array:
+        """In the design's scale. If `centred`, only that along the constant is off, by the response's shift."""
+        column = self.design.layout.regressors + response
+        found = self.basis.coordinates_of(np.array([column]))[:, 0]
+        return found if centred else found + self.solution.shift[column] * self.basis.constant()
+
+    def sse_at(self, tried: Array) -> float:
+        """SSE(b) = SSE + ‖X(b − fit)‖², because the residuals are orthogonal to every column."""
+        step = (np.nan_to_num(tried) - np.nan_to_num(self.coef[:, 0])) / self.design.coef_units[:, 0]
+        with np.errstate(over="ignore"):
+            moved = self.column_coordinates(centred=False) @ step
+            return float((self.solution.sse[0] + moved @ moved) * self.design.response_units[0] ** 2)
 
     @cached_property
     def null_vectors(self) -> Array:
@@ -84,18 +270,17 @@ class Model:
         vectors = self.basis.dependencies[design.order]
         if not vectors.size:
             return vectors
-        columns = np.maximum(design.columns, 0)
+        # An absorbed level is measured as the constant is.
+        columns, weight = np.where(design.is_absorbed, 0, design.columns), moments.weight
         sums = rounded(moments.products)[0]
-        centred = np.sqrt(np.abs(moments.diagonal() - sums * sums / sums[0]))
-        sizes = np.abs(vectors) * np.where(columns > 0, centred[columns], np.sqrt(sums[0]))[:, None]
-        noise = 30 * (design.plan.eps * moments.norms())[columns] @ np.abs(vectors)
-        is_intercept = np.array([coefficient.term < 0 for coefficient in design.coefficients])
+        centred = np.sqrt(np.abs(moments.diagonal() - sums * sums / weight))[columns]
+        sizes = np.abs(vectors) * np.where(columns > 0, centred, np.sqrt(weight))[:, None]
+        noise = 30 * (design.selection.eps * moments.norms())[columns] @ np.abs(vectors)
+        is_intercept = design.columns == 0
         varying = sizes[~is_intercept].max(axis=0, initial=0.0)
         floor = np.tile(np.maximum(np.minimum(noise, 1e-3 * varying), 1e-9 * varying), (len(vectors), 1))
         # The intercept takes up the slopes' errors times their columns' means.
-        leak = (
-            np.abs(moments.shift[columns]) * np.sqrt(sums[0]) / np.where(centred[columns] > 0, centred[columns], np.inf)
-        )
+        leak = np.abs(moments.shift[columns]) * np.sqrt(weight) / np.where(centred > 0, centred, np.inf)
         floor[is_intercept] += noise * (1 + leak.sum()) * (varying > noise)
         own = np.flatnonzero(self.aliased)[None, :] == np.arange(len(vectors))[:, None]
         return np.where((sizes > floor) | own, vectors, 0.0)

@@ -9,13 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import PLAIN, Chunk, ColumnType, Labels, are_truths, labels_of, labels_of_numbers, row_name
+from betahat.columns import (
+    MISSING,
+    PLAIN,
+    Chunk,
+    ColumnType,
+    Labels,
+    are_truths,
+    by_code,
+    labels_of,
+    labels_of_numbers,
+    row_name,
+)
 from betahat.core.block import Array
-from betahat.core.double import Double, Number, rounded, widen
+from betahat.core.double import Number, rounded, widen
 from betahat.errors import BetahatError
 from betahat.formula.comparisons import comparable, is_comparison, level_test
-from betahat.formula.functions import ELEMENTWISE, degree, options
-from betahat.formula.polynomials import Recurrence
 from betahat.formula.syntax import Node, unwrapped
 
 _OPERATORS = {
@@ -28,9 +37,7 @@ _HIGHEST_EXACT_POWER = 64
 def forms_products(node: Node) -> bool:
     """Whether the precise route gives it more digits than the fast one."""
     return any(
-        part.kind == "power"
-        or (part.kind == "chain" and "*" in part.value)
-        or (part.calls("poly") and options(part).get("raw"))
+        part.kind == "power" or (part.kind == "chain" and "*" in part.value) or part.function.forms_products
         for part in node.walk()
     )
 
@@ -42,7 +49,7 @@ class Evaluator:
     """
 
     def __init__(
-        self, chunk: Chunk, types: Mapping[str, ColumnType], learned: Mapping[str, Recurrence], precise: bool
+        self, chunk: Chunk, types: Mapping[str, ColumnType], learned: Mapping[str, Any], precise: bool = False
     ) -> None:
         self.chunk, self.types, self.learned, self.precise = chunk, types, learned, precise
         self._known: dict[str, list[Number]] = {}
@@ -53,11 +60,11 @@ class Evaluator:
         if not isinstance(column, Labels):
             return column
         if (values := column.numbers()) is None:
-            is_word = np.array([not are_truths([label]) for label in column.labels] + [False])[column.codes]
-            row = int(is_word.argmax()) if is_word.any() else None
-            example = (
-                "" if row is None else f": {row_name(self.chunk.start + row)} has {column.labels[column.codes[row]]!r}"
-            )
+            is_word = by_code([not are_truths([label]) for label in column.labels], column.codes, False)
+            example = ""
+            if is_word.any():
+                row = int(is_word.argmax())
+                example = f": {row_name(self.chunk.start + row)} has {column.labels[column.codes[row]]!r}"
             raise BetahatError(f"Column {name!r} must hold numbers here, but holds text{example}.")
         return values
 
@@ -69,21 +76,16 @@ class Evaluator:
             return labels_of(self.chunk.columns[inner.value], kind).with_iso_dates(zone)
         values = rounded(self.value(inner))
         if is_comparison(inner):
-            return Labels(np.where(values == values, values, -1).astype(np.int32), np.array([False, True]))
+            return Labels(np.where(values == values, values, MISSING).astype(np.int32), np.array([False, True]))
         return labels_of_numbers(values + 0 * values)
 
     def columns(self, variable: Node) -> list[Number]:
-        """A numeric variable's columns: one, or one per degree of `poly`."""
-        if variable.text not in self._known:
-            if not variable.calls("poly"):
-                found = [self.value(variable)]
-            elif variable.text in self.learned:
-                found = self.learned[variable.text].columns(rounded(self.value(variable.parts[0])))
-            else:
-                found = [self.value(variable.parts[0])]
-                while len(found) < degree(variable):
-                    found.append(self.product(found[-1], found[0]))
-            self._known[variable.text] = found
+        """Of a numeric variable."""
+        if variable.text not in self._known and variable.kind == "call":
+            argument, learned = self.value(variable.parts[0]), self.learned.get(variable.text)
+            self._known[variable.text] = variable.function.columns(argument, learned, self.product)
+        elif variable.text not in self._known:
+            self._known[variable.text] = [self.value(variable)]
         return self._known[variable.text]
 
     def product(self, a: Number, b: Number) -> Number:
@@ -108,14 +110,7 @@ class Evaluator:
             return self._power(first, rounded(self.value(node.parts[1])))
         if node.kind == "chain":
             return reduce(self._step, zip(node.value, node.parts[1:], strict=True), first)
-        first = rounded(first)
-        if node.value in ELEMENTWISE:
-            result = ELEMENTWISE[node.value](first)
-            return result + 0 * first if node.value == "exp" else result
-        learned = self.learned[node.text]
-        return (
-            learned.centred(first) / learned.standard_deviation() if node.value == "scale" else learned.centred(first)
-        )
+        return node.function.columns(first, self.learned.get(node.text), self.product)[0]
 
     def _step(self, total: Number, following: tuple[str, Node]) -> Number:
         sign, value = following[0], self.value(following[1])
@@ -138,7 +133,7 @@ class Evaluator:
         sign = node.value[0]
         if (test := level_test(node, self.types)) is not None:
             column = labels_of(self.chunk.columns[test.name])
-            return np.append(test.matches(column) == (sign == "=="), np.nan)[column.codes]
+            return by_code(test.matches(column) == (sign == "=="), column.codes, np.nan)
         left, right = map(unwrapped, node.parts)
         a, b = self._operand(left, right, sign), self._operand(right, left, sign)
         return _OPERATORS[sign](a, b) + (0 * a + 0 * b)
@@ -148,8 +143,3 @@ class Evaluator:
             return rounded(self.value(side))
         number = None if side.kind == "string" else float(rounded(self.value(side)))
         return comparable(side, number, other.value, self.types[other.value], sign in ("==", "!="))
-
-
-def split(value: Number) -> tuple[Array, Array | None]:
-    """A column's rounded values, and what rounding took."""
-    return (value.high, value.low) if isinstance(value, Double) else (value, None)

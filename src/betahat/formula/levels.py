@@ -7,15 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import TRUTHS, Labels, Level, are_truths, level_text
+from betahat.columns import TRUTHS, Labels, Level, are_truths, level_text, recoded
 from betahat.core.block import Array
 from betahat.errors import BetahatError, suggestion
-from betahat.formula.functions import FACTOR, options
-from betahat.formula.structure import variable_label
 from betahat.formula.syntax import Node
+from betahat.formula.terms import variable_label
 from betahat.limits import MOST_COLUMNS
 
-UNKNOWN = -2
+UNKNOWN = -2  # the code of a label that is none of the levels
 
 
 class Levels(NamedTuple):
@@ -36,12 +35,9 @@ class Levels(NamedTuple):
     def merge(self, other: Levels) -> Levels:
         if other.values == self.values or not self.values:
             return self if self.values else other
-        known = set(self.values)
-        places = self.places(other.values)
-        values = [
-            *self.values,
-            *(v for v, place in zip(other.values, places, strict=True) if place < 0 and v not in known),
-        ]
+        known, places = set(self.values), self.places(other.values)
+        new = [value for value, place in zip(other.values, places, strict=True) if place < 0 and value not in known]
+        values = [*self.values, *new]
         if any(isinstance(value, str) for value in values):
             values = [level_text(value) for value in values]
         return Levels(self.name, tuple(values if self.declared else sorted(values)), self.declared)._tidied()
@@ -61,9 +57,8 @@ class Levels(NamedTuple):
 
     def with_baseline(self, factor: Node) -> Levels:
         """With the level that `C(x, base=)` names moved to the front."""
-        if not factor.calls(*FACTOR) or "base" not in options(factor):
+        if (base := factor.function.options.get("base")) is None:
             return self
-        base = options(factor)["base"]
         place = self.places([base], loosely=True)[0]
         if place < 0:
             raise BetahatError(
@@ -74,37 +69,36 @@ class Levels(NamedTuple):
     def used(self) -> list[int]:
         return [place for place in range(len(self.values)) if place not in self.unused]
 
+    @property
+    def baseline(self) -> str:
+        return level_text(self.values[self.used()[0]])
+
     def offer(self, label: Level) -> str:
         return suggestion(level_text(label), [level_text(self.values[place]) for place in self.used()])
 
     def places(self, labels: list[Level] | tuple[Level, ...], loosely: bool = False) -> list[int]:
-        """Each label's place among the levels, or -1. `6` matches `"6"`; `loosely`, case and spacing may differ too."""
-        found = [-1] * len(labels)
+        """Each label's place among the levels, or `UNKNOWN`. 6 matches '6'; `loosely`, case and spacing may differ."""
+        found = [UNKNOWN] * len(labels)
         spellings: list[Callable[[Level], Level]] = [lambda level: level, level_text]
         if are_truths(self.values):
             spellings.append(_truth)
         for spelling in [*spellings, _loose] if loosely else spellings:
             index: dict[Level, int] = {}
             for place, level in enumerate(self.values):
-                index[spelling(level)] = -1 if spelling(level) in index else place
-            found = [
-                place if place >= 0 else index.get(spelling(label), -1)
-                for place, label in zip(found, labels, strict=True)
-            ]
+                index[spelling(level)] = UNKNOWN if spelling(level) in index else place
+            pairs = zip(found, labels, strict=True)
+            found = [index.get(spelling(label), UNKNOWN) if place == UNKNOWN else place for place, label in pairs]
             if min(found, default=0) >= 0:
                 break
         return found
 
     def codes(self, column: Labels, new_rows: bool) -> Array:
-        """Each row's level, or -1 if it is missing, or `UNKNOWN`."""
+        """Each row's level, or `MISSING`, or `UNKNOWN`."""
         labels = tuple(column.labels.tolist())
         if labels == self.values and not (new_rows and self.unused):
             return column.codes
-        places = [
-            UNKNOWN if place < 0 or (new_rows and place in self.unused) else place
-            for place in self.places(labels, new_rows)
-        ]
-        return np.array([*places, -1], np.int32).take(column.codes)
+        places = [UNKNOWN if new_rows and place in self.unused else place for place in self.places(labels, new_rows)]
+        return recoded(places, column.codes)
 
 
 def _loose(level: Level) -> str:

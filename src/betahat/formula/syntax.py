@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
-from betahat.errors import FormulaError
+from betahat.errors import FormulaError, suggestion
+from betahat.formula.functions import FUNCTIONS, NOT_A_CALL, Function
 from betahat.limits import MOST_FORMULA_LENGTH, MOST_NESTING
 
 _PLAIN_NAME = r"(?:[^\W\d]|\.+[^\W\d])[\w.]*"
@@ -21,6 +22,8 @@ _TOKEN = re.compile(
 )
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _BINDING = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
+_OTHER_SPELLINGS = {"baseline": "base", "ref": "base", "reference": "base"}
+_TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Node:
     value: Any = field(default=None, compare=False)
     parts: tuple[Node, ...] = field(default=(), compare=False)
     position: int = field(default=0, compare=False)
+    function: Function = field(default=NOT_A_CALL, compare=False)
 
     def walk(self) -> Iterator[Node]:
         """Every node, each after its parts. Options of a call, such as a baseline, are not expressions."""
@@ -68,7 +72,7 @@ def power_node(base: Node, exponent: Node) -> Node:
 
 def unwrapped(node: Node) -> Node:
     """Without the brackets and calls that change no value."""
-    while node.kind == "group" or node.calls("I", "offset", "C", "factor"):
+    while node.kind == "group" or node.function.keeps_values:
         node = node.parts[0]
     return node
 
@@ -94,19 +98,16 @@ class _Parser:
                 "A dot stands for all other columns, as in 'y ~ .'."
             )
         self.text, self.depth = text, 0
-        self.tokens = (
-            _Token(m.lastgroup or "", m[m.lastgroup or 0], m.start(m.lastgroup or 0))
-            for m in _TOKEN.finditer(text.rstrip())
-        )
+        matches = ((match, match.lastgroup or "") for match in _TOKEN.finditer(text.rstrip()))
+        self.tokens = (_Token(kind, match[kind], match.start(kind)) for match, kind in matches)
         self.token = _Token("", "", 0)
         self.advance()
 
     def advance(self) -> _Token:
         passed, self.token = self.token, next(self.tokens, self.token)
         if self.token.kind == "stray":
-            hint = (
-                "It is never closed." if self.token.text in "`'\"" else "Put a column name that has it in `backticks`."
-            )
+            is_quote = self.token.text in "`'\""
+            hint = "It is never closed." if is_quote else "Put a column name that has it in `backticks`."
             self.fail(f"A formula cannot have {self.token.text!r} here. {hint}")
         return passed
 
@@ -119,9 +120,8 @@ class _Parser:
     def expect(self, sign: str, reason: str) -> None:
         if not (self.at(sign) if sign else self.token.kind == "end"):
             if self.token.kind not in ("sign", "end"):
-                reason = (
-                    f"An operator such as + is missing before {self.token.text}. A name with spaces needs `backticks`."
-                )
+                word = self.token.text
+                reason = f"An operator such as + is missing before {word}. A name with spaces needs `backticks`."
             self.fail(reason)
         self.advance()
 
@@ -138,9 +138,8 @@ class _Parser:
             parts.append(self.expression(level + 1))
         if not signs:
             return parts[0]
-        rest = "".join(
-            (sign if sign in "/:" else f" {sign} ") + part.text for sign, part in zip(signs, parts[1:], strict=True)
-        )
+        spaced = (sign if sign in "/:" else f" {sign} " for sign in signs)
+        rest = "".join(sign + part.text for sign, part in zip(spaced, parts[1:], strict=True))
         return Node(parts[0].text + rest, "chain", tuple(signs), tuple(parts), parts[0].position)
 
     def unary(self) -> Node:
@@ -178,10 +177,9 @@ class _Parser:
         self.expect(")", "A closing parenthesis is missing here.")
         return Node(f"({inner.text})", "group", parts=(inner,), position=position)
 
-    def call(self, function: str, position: int) -> Node:
-        from betahat.formula.functions import check_call, check_name
-
-        check_name(self.text, function, position)
+    def call(self, name: str, position: int) -> Node:
+        if name not in FUNCTIONS:
+            refuse(self.text, position, f"A formula has no function {name!r}. {suggestion(name, FUNCTIONS)}")
         parts: list[Node] = []
         while not parts or self.at(","):
             self.advance()
@@ -192,9 +190,34 @@ class _Parser:
                 part = Node(f"{part.text}={given.text}", "keyword", part.value, (given,), part.position)
             parts.append(part)
         self.expect(")", "A closing parenthesis is missing here.")
-        node = Node(f"{function}({', '.join(part.text for part in parts)})", "call", function, tuple(parts), position)
-        check_call(self.text, node)
-        return node
+        options = self.options(name, parts[1:])
+        if parts[0].kind == "keyword":
+            refuse(self.text, parts[0].position, f"{name}() takes a column first. To compare, write ==.")
+        if FUNCTIONS[name].is_learned and not parts[0].names():
+            refuse(self.text, position, f"{name}() takes a column.")
+        try:
+            function = FUNCTIONS[name](name, options)
+        except FormulaError as error:
+            refuse(self.text, position, str(error))
+        return Node(f"{name}({', '.join(part.text for part in parts)})", "call", name, tuple(parts), position, function)
+
+    def options(self, function: str, parts: list[Node]) -> dict[str, Any]:
+        """The arguments after a call's first, by name."""
+        allowed, found = FUNCTIONS[function].takes, {}
+        for place, part in enumerate(parts):
+            name = allowed[place] if place < len(allowed) else ""
+            if part.kind == "keyword":
+                name, part = _OTHER_SPELLINGS.get(part.value, part.value), part.parts[0]
+            if name not in allowed or name in found:
+                takes = "".join(f", {option}=" for option in allowed)
+                refuse(self.text, part.position, f"This argument does not fit {function}(x{takes}).")
+            if part.kind == "negate" and part.parts[0].kind == "number":
+                found[name] = -part.parts[0].value
+            elif part.kind in ("number", "string", "name"):
+                found[name] = _TRUTHS.get(part.value, part.value) if part.kind == "name" else part.value
+            else:
+                refuse(self.text, part.position, f"{name}= takes a plain value, such as 2, True or 'text'.")
+        return found
 
 
 @lru_cache(maxsize=256)

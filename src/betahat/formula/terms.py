@@ -1,162 +1,193 @@
-"""The algebra of a formula's right side: from its tree to terms in R's order."""
+"""What a formula means once the kinds of its columns are known, before any row is read."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from betahat.errors import FormulaError
-from betahat.formula.functions import FACTOR
-from betahat.formula.syntax import COMPARISONS, Node, name_node, power_node, refuse
-from betahat.limits import MOST_COLUMNS, MOST_DEGREE
-
-Term = tuple[Node, ...]
-_Terms = dict[frozenset[Node], None]  # an ordered set; the empty term is the 1 in `g*(1 + x)`
-_MOST_PAIRS = 100 * MOST_COLUMNS
-
-
-class RightSide(NamedTuple):
-    terms: tuple[Term, ...]
-    offsets: tuple[Node, ...]
-    intercept: bool
+from betahat.columns import LABEL_KINDS, ColumnType, Request
+from betahat.core.lazy import cached_property
+from betahat.errors import BetahatError
+from betahat.formula.algebra import Term, check_arithmetic, expand
+from betahat.formula.comparisons import is_comparison, level_test
+from betahat.formula.syntax import Node, name_node, parse_formula, refuse, unwrapped
 
 
-def expand(formula: str, right: Node, dot: Sequence[str], is_factor: Callable[[Node], bool]) -> RightSide:
-    """`dot` is the columns that a dot stands for."""
-    expander = _Expander(formula, dot, is_factor)
-    terms = [tuple(sorted(term, key=expander.seen.__getitem__)) for term in expander.terms(right, True) if term]
-    offsets = tuple(term[0] for term in terms if term[0].calls("offset") and len(term) == 1)
-    terms = [term for term in terms if not (len(term) == 1 and term[0] in offsets)]
-    for term in terms:
-        for variable in term:
-            if variable.calls("offset"):
-                refuse(formula, variable.position, "offset() cannot be part of an interaction.")
-    return RightSide(tuple(sorted(terms, key=len)), offsets, expander.intercept)
+class ModelSpec(NamedTuple):
+    """A model as plain values: the key of the cache, and what a model file stores."""
+
+    formula: str
+    types: tuple[tuple[str, ColumnType], ...]  # of every column that the formula names or a dot stands for
+    dot: tuple[str, ...] = ()
+    responses: tuple[str, ...] = ()  # several columns, in place of the left side
+    weights: str | None = None
+    frequency: str | None = None
+    clusters: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()  # stored row labels, which the dot passed over
+    constants: tuple[tuple[str, str], ...] = ()  # factors that the dot passed over, each with its only level
+    remarks: tuple[str, ...] = ()  # what reading the data passed over
 
 
-def check_arithmetic(formula: str, expression: Node, outermost: Sequence[str] = ()) -> None:
-    """Refuse what has a meaning only among terms. `outermost` are the calls allowed at the top."""
-    for node in expression.walk():
-        if node.kind in ("dot", "keyword") or (node.kind == "chain" and node.value[0] == ":"):
-            refuse(formula, node.position, f"{node.text!r} has no meaning in arithmetic. To multiply, use *.")
-        if node.calls(*FACTOR, "poly", "offset") and not (node is expression and node.value in outermost):
-            refuse(formula, node.position, f"{node.value}() must stand as a term of its own, right of the ~.")
-        if node.kind == "chain" and node.value[0] in COMPARISONS and len(node.value) > 1:
-            refuse(formula, node.position, "Compare two things at a time, as in I((a < x)*(x < b)).")
-    if not expression.names():
-        refuse(
-            formula,
-            expression.position,
-            f"{expression.text} uses no column. Column names go in `backticks`, not quotes.",
-        )
+class Roles(NamedTuple):
+    """The names of the columns that have a role beside the formula."""
+
+    weights: str | None = None
+    frequency: str | None = None
+    clusters: tuple[str, ...] = ()
+
+    def names(self) -> list[str]:
+        return [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
 
 
-class _Expander:
-    def __init__(self, formula: str, dot: Sequence[str], is_factor: Callable[[Node], bool]) -> None:
-        self.formula, self.dot, self.is_factor = formula, dot, is_factor
-        self.seen: dict[Node, int] = {}
-        self.intercept = True
-        self.pairs = 0
+NO_ROLES = Roles()
 
-    def fail(self, node: Node, reason: str) -> NoReturn:
-        refuse(self.formula, node.position, reason)
 
-    def variables(self, nodes: Iterable[Node]) -> frozenset[Node]:
-        ordered = list(nodes)
-        for node in ordered:
-            self.seen.setdefault(node, len(self.seen))
-        return frozenset(ordered)
+@lru_cache(maxsize=256)
+def terms_of(spec: ModelSpec) -> Terms:
+    return Terms(spec)
 
-    def terms(self, node: Node, adding: bool) -> _Terms:
-        if node.kind == "group":
-            return self.terms(node.parts[0], adding)
-        if node.kind == "dot":
-            return {self.variables([name_node(name, node.position)]): None for name in self.dot}
-        if node.kind == "number":
-            if node.value not in (0, 1):
-                self.fail(
-                    node,
-                    f"A number other than 0 or 1 is no term. Put arithmetic in I(), or a column called {node.text} in "
-                    "`backticks`.",
-                )
-            self.intercept = bool(node.value) == adding
-            return {frozenset(): None} if node.value else {}
-        if node.kind == "negate":
-            if node.parts[0].kind != "number":
-                self.fail(
-                    node,
-                    f"There is nothing here to remove {node.parts[0].text} from. To negate it, write I({node.text}).",
-                )
-            self.terms(node.parts[0], not adding)
-            return {}
-        if node.kind == "power":
-            return self.power(node, adding)
-        if node.kind == "chain":
-            return self.chain(node, adding)
-        check_arithmetic(self.formula, node, (*FACTOR, "poly", "offset"))
-        return {self.variables([node]): None}
 
-    def chain(self, node: Node, adding: bool) -> _Terms:
-        if node.value[0] in COMPARISONS:
-            self.fail(node, f"A comparison goes inside I(), as in I({node.text}).")
-        if node.value[0] in "*/:" and any(part.kind == "number" for part in node.parts):
-            self.fail(node, f"Arithmetic goes inside I(), as in I({node.text.replace(':', '*')}).")
-        found = self.terms(node.parts[0], adding)
-        for sign, part in zip(node.value, node.parts[1:], strict=True):
-            other = self.terms(part, adding != (sign == "-"))
-            if sign == "+":
-                found |= other
-            elif sign == "-":
-                for term in other:
-                    found.pop(term, None)
-            elif sign == ":":
-                found = self.cross(node, found, other)
-            elif sign == "*":
-                found = found | other | self.cross(node, found, other)
-            else:
-                found |= self.cross(node, {frozenset().union(*found): None}, other)
-            self.check_size(node, len(found), MOST_COLUMNS)
+class Terms(Sequence[Term]):
+    """The terms in R's order, their variables, and the columns that each kind of pass reads."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self.spec, self.types = spec, dict(spec.types)
+        self.kinds = {name: found.kind for name, found in spec.types}
+        left, right = parse_formula(spec.formula)
+        check_arithmetic(spec.formula, left)
+        self.responses = tuple(map(name_node, spec.responses)) or (left,)
+        self._terms, self.offsets, self.intercept = expand(spec.formula, right, spec.dot, self.is_factor)
+        if not (self._terms or self.intercept):
+            raise BetahatError("The formula has no predictor and no intercept, so there is nothing to fit.")
+        variables = list(dict.fromkeys(variable for term in self._terms for variable in term))
+        if (left,) in self._terms:
+            refuse(spec.formula, variables[variables.index(left)].position, f"{left.text} cannot predict itself.")
+        self.factors = [variable for variable in variables if self.is_factor(variable)]
+        self.numeric = [variable for variable in variables if not self.is_factor(variable)]
+        self.predictors = _names(*variables, *self.offsets)
+        self.expressions = (*variables, *self.offsets, *self.responses)
+        nodes = [node for expression in self.expressions for node in expression.walk()]
+        self.learned = list(dict.fromkeys(node for node in nodes if node.function.is_learned))
+        self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
+        self.level_tests = list(dict.fromkeys(filter(None, (level_test(node, self.types) for node in nodes))))
+        self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._terms[index]
+
+    def __len__(self) -> int:
+        return len(self._terms)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return terms_of, (self.spec,)
+
+    def is_factor(self, variable: Node) -> bool:
+        """As in R, booleans and comparisons are factors too."""
+        inner = unwrapped(variable)
+        if variable.calls("offset"):
+            return False
+        is_labelled = inner.kind == "name" and self.kinds[inner.value] in LABEL_KINDS
+        return variable.function.is_factor or is_labelled or is_comparison(inner)
+
+    def _request(self, names: tuple[str, ...], chunk_rows: int | None) -> Request:
+        bare = [unwrapped(factor) for factor in self.factors]
+        labels = {node.value for node in bare if node.kind == "name"} | set(self.spec.clusters)
+        labels |= {test.name for test in self.level_tests}
+        computed = (*self.numeric, *self.offsets, *self.responses, *(node for node in bare if node.kind != "name"))
+        numbers = {*self.weight_columns, *(name for node in computed for name in self._used_as_numbers(node))}
+        return Request(names, frozenset(labels - numbers).intersection(names), chunk_rows)
+
+    def _used_as_numbers(self, node: Node) -> Iterator[str]:
+        if node.kind == "name":
+            yield node.value
+        elif level_test(node, self.types) is None:
+            for part in node.parts[:1] if node.kind == "call" else node.parts:
+                yield from self._used_as_numbers(part)
+
+    @cached_property
+    def _chunk_rows(self) -> int | None:
+        """Computed columns are made a chunk at a time, which should stay in cache and small beside the data."""
+        computed = sum(len(term) > 1 or unwrapped(term[0]).kind != "name" for term in self._terms)
+        computed += len(self.offsets) + sum(node.kind != "name" for node in self.responses) + len(self.weight_columns)
+        return max(8192, 2**17 // max(1, computed // 2)) if computed else None
+
+    @cached_property
+    def fit_request(self) -> Request:
+        names = (*self.predictors, *_names(*self.responses), *self.weight_columns, *self.spec.clusters)
+        return self._request(tuple(dict.fromkeys(names)), self._chunk_rows)
+
+    @cached_property
+    def predict_request(self) -> Request:
+        return self._request(self.predictors, self._chunk_rows)
+
+    @cached_property
+    def factor_request(self) -> Request:
+        names = (*_names(*self.factors), *(test.name for test in self.level_tests))
+        return self._request(tuple(dict.fromkeys(names)), None)
+
+    @cached_property
+    def plain(self) -> bool:
+        """Whether the design is just the columns read, in order, so that matrices serve whole."""
+        bare = all(len(term) == 1 and term[0].kind == "name" for term in self._terms)
+        return bare and not (self.factors or self.offsets) and all(node.kind == "name" for node in self.responses)
+
+    @cached_property
+    def full_coding(self) -> list[frozenset[Node]]:
+        """Per term, the factors that get a column for every level, by R's rule; the others drop their baseline."""
+        earlier: list[frozenset[Node]] = []
+        found, factors = [], set(self.factors)
+        needs_constant = not self.intercept
+        for term in self._terms:
+            whole, full = frozenset(term), set()
+            for factor in (variable for variable in term if variable in factors):
+                margin = whole - {factor}
+                if needs_constant or (margin and not any(map(margin.issubset, earlier))):
+                    full.add(factor)
+                needs_constant = False
+            found.append(frozenset(full))
+            earlier.append(whole)
         return found
 
-    def power(self, node: Node, adding: bool) -> _Terms:
-        base, exponent = self.terms(node.parts[0], adding), node.parts[1]
-        if exponent.names():
-            self.fail(exponent, f"A column as a power goes inside I(), as in I({node.text}).")
-        if len(base) == 1:
-            raised = [
-                v if self.is_factor(v) else power_node(_bracketed(v), exponent)
-                for v in sorted(*base, key=self.seen.__getitem__)
-            ]
-            for variable in raised:
-                check_arithmetic(self.formula, variable, FACTOR)
-            return {self.variables(raised): None}
-        if exponent.kind != "number" or exponent.value not in range(1, MOST_DEGREE + 1):
-            self.fail(exponent, f"Terms are crossed to a whole power from 1 to {MOST_DEGREE}. For arithmetic, use I().")
-        found = newest = base
-        for _ in range(int(exponent.value) - 1):
-            newest = {term: None for term in self.cross(node, newest, base) if term not in found}
-            found = found | newest
-            self.check_size(node, len(found), MOST_COLUMNS)
-        return found
+    @cached_property
+    def contrasted(self) -> list[Node]:
+        """The factors that some term measures from their baseline."""
+        coded = zip(self._terms, self.full_coding, strict=True)
+        found = (variable for term, full in coded for variable in term if variable not in full)
+        return list(filter(self.is_factor, dict.fromkeys(found)))
 
-    def cross(self, node: Node, left: _Terms, right: _Terms) -> _Terms:
-        self.pairs += len(left) * len(right)
-        self.check_size(node, self.pairs, _MOST_PAIRS)
-        found: _Terms = {}
-        for a in left:
-            found.update((a | b, None) for b in right)
-            self.check_size(node, len(found), MOST_COLUMNS)
-        self.check_size(node, max(map(len, found), default=0), MOST_DEGREE)
-        return found
+    def formula_with(self, transform: str | None = None, add: Sequence[str] = (), drop: Sequence[Term] = ()) -> str:
+        """The formula with a function of its left side, and with more or fewer terms."""
+        left, right = self.responses[0].text, parse_formula(self.spec.formula)[1].text
+        if drop and self.spec.dot:
+            right = " - ".join((right, *map(term_text, drop)))
+        elif drop:
+            right = " + ".join(self._parts(drop))
+        right = " + ".join(part for part in (right, *add) if part)
+        return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}"
 
-    def check_size(self, node: Node, size: int, most: int) -> None:
-        if size > most:
-            text = node.text if len(node.text) < 80 else f"{node.text[:77]}..."
-            raise FormulaError(
-                f"{text} expands past the limits of {MOST_COLUMNS:,} terms and {MOST_DEGREE} variables in a term. "
-                "Cross fewer."
-            )
+    def _parts(self, drop: Sequence[Term] = ()) -> list[str]:
+        terms = [term_text(term) for term in self._terms if term not in drop]
+        return [*([] if self.intercept else ["0"]), *terms, *(offset.text for offset in self.offsets)]
+
+    @cached_property
+    def expanded_formula(self) -> str:
+        """The formula with a plain list of terms, to which more can be added."""
+        return f"{self.responses[0].text} ~ {' + '.join(self._parts()) or '1'}"
 
 
-def _bracketed(node: Node) -> Node:
-    return Node(f"({node.text})", "group", parts=(node,), position=node.position) if node.kind == "power" else node
+def term_text(term: Term) -> str:
+    return ":".join(variable.text for variable in term)
+
+
+def variable_label(variable: Node) -> str:
+    """`C(cyl)` shows as `cyl`."""
+    return (variable.parts[0] if variable.function.is_factor else variable).label
+
+
+def term_label(term: Term) -> str:
+    return ":".join(map(variable_label, term))
+
+
+def _names(*nodes: Node) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for node in nodes for name in node.names()))

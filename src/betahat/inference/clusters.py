@@ -1,82 +1,78 @@
-"""Scores summed by cluster, for CR1, and the levels of factors that lie within one cluster."""
+"""CR1, from scores summed by cluster, and what it shares with CR2."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import Labels
-from betahat.core.block import Array
-from betahat.core.keyed import KeyedSums, Keys, crossed, united
-from betahat.fitting.model import Model
-from betahat.fitting.rows import Projection
-from betahat.fitting.states import Several
-from betahat.inference.meat import Scores, score_factors
+from betahat.core.coordinates import Scores
+from betahat.core.folds import Several, joined
+from betahat.core.keyed import Keys, united
+from betahat.errors import BetahatError
+from betahat.fitting.passes import DataPass, Projection
+from betahat.inference.confined import Homes, confined_directions
+from betahat.inference.meat import Meat, needs_digits
+
+_ENOUGH_CLUSTERS = {"CR1": 30, "CR2": 10}
+CONFINED = "rests on rows that all lie in one cluster, whose residuals cannot show its variance"
 
 
-def groupings(clusters: Sequence[str]) -> list[tuple[str, ...]]:
-    """Each cluster column alone, then the two together."""
-    return [chosen for size in (1, 2) for chosen in combinations(clusters, size)]
+class _ClusterScores(NamedTuple):
+    keys: Keys
+    scores: Scores
+
+    def merge(self, other: _ClusterScores) -> _ClusterScores:
+        keys, *places = united(self.keys, other.keys)
+        return _ClusterScores(keys, self.scores.followed_by(other.scores).grouped(joined(places), len(keys[0])))
 
 
-def cluster_places(projection: Projection, names: Sequence[str]) -> tuple[Keys, Array]:
-    columns: list[Labels] = [projection.labels(name) for name in names]
-    return crossed([column.codes for column in columns], [column.labels for column in columns])
-
-
-def cluster_scores(clusters: Sequence[str], projection: Projection) -> Several:
-    multipliers, found = score_factors(projection), Several()
-    scores = projection.coordinates * multipliers
-    for names in groupings(clusters):
-        keys, places = cluster_places(projection, names)
+def _cluster_sums(ways: Sequence[tuple[str, ...]], projection: Projection) -> Several:
+    scores, found = projection.coordinates.scores(projection.weighted(projection.residual)), Several()
+    block = projection.matrix.block
+    for way in ways:
+        keys, places = projection.groups(way)
         places = places.astype(np.intp, copy=False)
-        found[names] = KeyedSums.of(keys, places, scores)
-        if projection.lead is not None:
-            (cluster, cell), pairs = crossed(
-                [places, projection.lead], [np.arange(len(keys[0])), np.arange(len(projection.lead_weight))]
-            )
-            found["lead", names] = KeyedSums.of((*(key[cluster] for key in keys), cell), pairs, [multipliers])
-        block = projection.replayed.block
-        for term, codes in enumerate(block.codes if len(names) == 1 else ()):
-            found[term, names] = Homes.of(codes[projection.used], block.layout.coded[term].cells, keys[0], places)
+        found[way] = _ClusterScores(keys, scores.grouped(places, len(keys[0])))
+        if len(way) == 1:
+            for term, codes in enumerate(block.codes):
+                found[term, way] = Homes.of(codes[projection.used], block.layout.coded[term].cells, keys[0], places)
     return found
 
 
-def summed_scores(model: Model, found: Several, names: tuple[str, ...]) -> Scores:
-    keys, sums = found[names]
-    if ("lead", names) not in found:
-        return Scores(sums)
-    from scipy import sparse
+def cr1(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, names = rows.model, rows.model.spec.clusters
+    ways = [chosen for size in (1, 2) for chosen in combinations(names, size)]  # each alone, then both together
+    found = rows.fold(partial(_cluster_sums, ways))
+    counts = {way: len(found[way].keys[0]) for way in ways}
+    fewest = min(ways, key=counts.__getitem__)
+    notes = few_clusters(kind, fewest[0], counts[fewest], len(names) > 1)
 
-    (*cluster_keys, cells), values = found["lead", names]
-    _, own, theirs = united(keys, tuple(cluster_keys))
-    weight = model.basis.lead_weight
-    entries = values[:, 0] / np.sqrt(weight)[cells], (np.argsort(own)[theirs], cells)
-    return Scores(sums, sparse.csr_array(entries, (len(sums), len(weight))))
+    def combined(meats: dict[tuple[str, ...], Any]) -> Any:
+        factors = {way: (1 if len(way) == 1 else -1) * count / (count - 1) for way, count in counts.items()}
+        return sum(meats[way] * factor for way, factor in factors.items()) * ((model.n - 1) / model.df_resid)
+
+    meats = {way: found[way].scores.squared().written_out() for way in ways}
+    homes = {name: [found[term, (name,)] for term in range(len(model.design.layout.coded))] for name in names}
+    directions = np.hstack([confined_directions(rows, name, homes[name], meats[name,]) for name in names])
+    meat, unseen = combined(meats), directions @ directions.T if directions.size else None
+    if needs_digits(model, meat, unseen):
+        meat = combined({way: found[way].scores.squared(precise=True).written_out() for way in ways})
+    label = "CR1, clustered by " + " and ".join(f"{name} ({counts[name,]:,} clusters)" for name in names)
+    return Meat(label, meat, counts[fewest] - 1, unseen, CONFINED, notes=notes)
 
 
-class Homes(NamedTuple):
-    """Per level of a factor, whether it was seen, one cluster that it was seen in, and whether in others too."""
-
-    seen: Array
-    home: Array
-    roams: Array
-
-    @staticmethod
-    def of(levels: Array, size: int, labels: Array, places: Array) -> Homes:
-        home, roams = np.full(size, -1), np.zeros(size, bool)
-        home[levels] = places
-        roams[levels[home[levels] != places]] = True
-        return Homes(home >= 0, labels[home] if len(labels) else home, roams)
-
-    def merge(self, other: Homes) -> Homes:
-        moved = self.seen & other.seen & (self.home.astype(object) != other.home.astype(object))
-        home = np.where(self.seen, self.home.astype(object), other.home.astype(object))
-        return Homes(self.seen | other.seen, home, self.roams | other.roams | moved)
-
-    def confined(self) -> Array:
-        """The levels whose rows all lie in one cluster. Their residuals sum to zero there, whatever the noise."""
-        return np.flatnonzero(self.seen & ~self.roams)
+def few_clusters(kind: str, name: str, count: int, two_way: bool = False) -> tuple[str, ...]:
+    """A note if they are few, and an error if there is only one."""
+    if count < 2:
+        advice = "Clustered errors need two or more, and better dozens."
+        raise BetahatError(f"All the rows used lie in one cluster of {name!r}. {advice}")
+    if count >= _ENOUGH_CLUSTERS[kind]:
+        return ()
+    if kind == "CR2":
+        return (f"{count} clusters are too few for the standard errors to be more than rough.",)
+    better = "" if two_way else " CR2, the default for one way of clustering, allows for that."
+    return (f"{count} clusters are too few for {kind}, whose intervals are then too narrow.{better}",)

@@ -1,27 +1,34 @@
-"""The covariance of a fit's coordinates, from which that of any combination of coefficients follows.
-
-In an orthonormal basis the sandwich's bread is the identity, so a covariance is just its meat.
-"""
+"""Choosing a covariance and estimating it: each kind gives a meat, and what the data cannot show is withheld."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import replace
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.double import Number, rounded
-from betahat.errors import BetahatError, suggestion
-from betahat.fitting.model import Model
+from betahat.core.double import Double, Number, in_rows
+from betahat.core.folds import quietly
+from betahat.core.solving import EPS, PROMISE
+from betahat.errors import BetahatError, listing, suggestion
+from betahat.fitting.model import Covariance, Model, is_unseen
+from betahat.fitting.passes import DataPass
+from betahat.formatting import counted
+from betahat.formula.terms import Roles
+from betahat.inference.clusters import cr1
+from betahat.inference.cr2 import cr2
+from betahat.inference.meat import HARMLESS_GROWTH, SUM_ERROR, Meat, cancellation, variances
+from betahat.inference.sandwich import hac, hc
+from betahat.sources.base import Source
 
-KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2")
-_BY_LOWER_CASE = {kind.lower(): kind for kind in KINDS}
-_UNSEEN_SHARE = 1e-12
+CovKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
+COV_KINDS: tuple[str, ...] = get_args(CovKind)
+_BY_LOWER_CASE = {kind.lower(): kind for kind in COV_KINDS}
+_MEATS = {"HC0": hc, "HC1": hc, "HC2": hc, "HC3": hc, "HAC": hac, "CR1": cr1, "CR2": cr2}
 
 
-class Choice(NamedTuple):
+class CovSpec(NamedTuple):
     """Which covariance was asked for."""
 
     kind: str = "classical"
@@ -33,63 +40,74 @@ class Choice(NamedTuple):
         return self.kind.startswith("HC")
 
 
-def choose(cov: str | None, clusters: Sequence[str], lags: int | None, has_frequency: bool) -> Choice:
+def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) -> CovSpec:
     """Check the options together, and fill in the defaults that depend on each other."""
-    if cov is None:
-        cov = "CR2" if len(clusters) == 1 else "CR1" if clusters else "classical" if lags is None else "HAC"
-    kind = _BY_LOWER_CASE.get(str(cov).lower())
-    if kind is None:
-        raise BetahatError(f"cov={cov!r} is unknown. {suggestion(str(cov), KINDS)}")
-    if kind.startswith("CR") != bool(clusters):
-        raise BetahatError(
-            f"cov={kind!r} "
-            f"{'ignores clusters. Use CR1 or CR2, or leave out cluster=' if clusters else 'needs cluster='}."
-        )
-    if len(clusters) > (1 if kind == "CR2" else 2):
+    ways = len(roles.clusters)
+    if cov is None and ways:
+        cov = "CR2" if ways == 1 else "CR1"
+    elif cov is None:
+        cov = "classical" if lags is None else "HAC"
+    if (kind := _BY_LOWER_CASE.get(str(cov).lower())) is None:
+        raise BetahatError(f"cov={cov!r} is unknown. {suggestion(str(cov), COV_KINDS)}")
+    if kind.startswith("CR") != bool(ways):
+        fault = "ignores clusters. Use CR1 or CR2, or leave out cluster=" if ways else "needs cluster="
+        raise BetahatError(f"cov={kind!r} {fault}.")
+    if ways > (1 if kind == "CR2" else 2):
         raise BetahatError("Clustering is by one column, or by two with CR1.")
     if lags is not None and (kind != "HAC" or not isinstance(lags, int | np.integer) or lags < 0):
-        raise BetahatError(
-            f"lags= takes a whole number from 0 up, and goes with cov='HAC'. It is {lags!r}, with cov={kind!r}."
-        )
-    if kind == "HAC" and has_frequency:
+        given = f"It is {lags!r}, with cov={kind!r}."
+        raise BetahatError(f"lags= takes a whole number from 0 up, and goes with cov='HAC'. {given}")
+    if kind == "HAC" and roles.frequency is not None:
         raise BetahatError("cov='HAC' needs one row per moment in time, so it cannot take frequency=.")
-    return Choice(kind, None if lags is None else int(lags))
+    return CovSpec(kind, None if lags is None else int(lags))
 
 
-class SmallSample(Protocol):
-    def degrees_of_freedom(self, contrasts: Array) -> float:
-        """Of the estimated covariance of these contrasts (restrictions × rank), taken as a Wishart matrix."""
+def with_covariance(model: Model, source: Source, cov: CovSpec) -> Model:
+    if cov.kind == "classical":
+        return model
+    passes = (DataPass(model, source, response) for response in range(model.responses))
+    return model.with_covariances([quietly(_estimate, rows, cov) for rows in passes])
 
 
-@dataclass(slots=True, eq=False)
-class Covariance:
-    """For one response, in units of its sigma squared."""
-
-    kind: str
-    label: str  # as outputs name it
-    unit_se: Array  # per coefficient, in the design's scaled units; NaN if aliased or withheld
-    df: Array  # per coefficient
-    common_df: float  # for joint tests and mean intervals
-    middle: Number | None = None  # rank × rank; None for the identity
-    unseen: Array | None = None  # rank × rank: directions whose variance the residuals cannot show
-    lags: int | None = None
-    notes: tuple[str, ...] = ()
-    small_sample: SmallSample | None = None  # for CR2 while the fit has its clusters
-
-    def of(self, contrasts: Array) -> Array:
-        """The covariance matrix of some contrasts, with NaN for those withheld."""
-        found = contrasts @ contrasts.T if self.middle is None else rounded(contrasts @ self.middle @ contrasts.T)
-        withheld = is_unseen(contrasts, self.unseen) | (found.diagonal() < 0)
-        found[withheld], found[:, withheld] = np.nan, np.nan
-        return found
+def _estimate(rows: DataPass, cov: CovSpec) -> Covariance:
+    model = rows.model
+    if not (model.df_resid and model.solution.sse[rows.response]):
+        return replace(model.classical, kind=cov.kind, label=cov.kind)
+    meat = _MEATS[cov.kind](rows, *cov)
+    matrix = in_rows(meat.matrix)
+    variance, withheld = _withholding(model, meat, variances(model, matrix))
+    notes = (*withheld, *_lost_digits(model, matrix, variance, meat.least_spare), *meat.notes)
+    df, common_df, known = np.full(len(variance), float(meat.df)), float(meat.df), ~np.isnan(variance)
+    if meat.small_sample is not None:
+        df[~known] = np.nan
+        df[known] = meat.small_sample.each_df(model.contrasts[known]) if known.any() else []
+        slopes = known & (model.design.columns > 0)
+        common_df = float(df[slopes if slopes.any() else known].min(initial=meat.df))
+    described = matrix, meat.unseen, meat.lags, notes, meat.small_sample
+    return Covariance(cov.kind, meat.label, np.sqrt(variance), df, common_df, *described)
 
 
-def classical(model: Model) -> Covariance:
-    unit_se, df = model.solution.unit_se[model.design.order], float(model.df_resid)
-    return Covariance("classical", "classical", unit_se, np.array([df] * len(unit_se)), df)
+def _withholding(model: Model, meat: Meat, variance: Array) -> tuple[Array, list[str]]:
+    """With NaN for each variance that the residuals cannot show, and the reasons."""
+    if meat.unseen is None and variance.min(initial=1.0) > 0:
+        return variance, []
+    names, hidden = np.array(model.names, object), is_unseen(model.contrasts, meat.unseen)
+    negative = (variance < -1e-12 * np.vecdot(model.contrasts, model.contrasts)) & ~hidden
+    reasons = (hidden, f"it {meat.why}"), (negative, "its two-way variance is negative. Cluster one way")
+    notes = [f"The standard error of {listing(names[own])} is withheld: {why}." for own, why in reasons if own.any()]
+    return np.where(hidden | negative | model.aliased, np.nan, variance.clip(0)), notes
 
 
-def is_unseen(contrasts: Array, unseen: Array | None) -> Array:
-    if unseen is None:
-        return np.zeros(len(contrasts), bool)
-    return ((contrasts @ unseen) * contrasts).sum(axis=1) > _UNSEEN_SHARE * (contrasts * contrasts).sum(axis=1)
+def _lost_digits(model: Model, meat: Number, variance: Array, least_spare: float) -> list[str]:
+    """A note if rounding may have broken the promise. `least_spare` is the least 1 − leverage divided by."""
+    error = cancellation(model, meat, variance) * (SUM_ERROR * EPS if isinstance(meat, Double) else SUM_ERROR)
+    # Residuals are rounded at the size of the usual ones, which may be far larger than those that matter here.
+    growth = np.sqrt(np.vecdot(model.contrasts, model.contrasts) / variance) + least_spare**-0.5
+    if (growth > HARMLESS_GROWTH).any():
+        error += growth * model.basis.row_error() + SUM_ERROR / least_spare
+    if not (lost := error > PROMISE).any():
+        return []
+    digits = counted(max(0.0, np.floor(-np.log10(error[lost].max()))), "digit")
+    names = listing(np.array(model.names, object)[lost])
+    cause = "a row has a leverage of almost 1" if least_spare < 1e-3 else "the rows' errors differ hugely in size"
+    return [f"Only about {digits} of the standard error of {names} can be promised, because {cause}."]

@@ -8,21 +8,47 @@ A = (I + Z·C·Z')^-½, and Z'·A = (I + S·C)^-½·Z' with S = Z'Z, so only S a
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array, Block, Layout
+from betahat.core.coordinates import Scores
 from betahat.core.keyed import KeyedSums
 from betahat.core.summing import group_moments
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError
-from betahat.fitting.rows import Projection
-from betahat.inference.clusters import cluster_places
+from betahat.fitting.passes import DataPass, Projection
+from betahat.inference.clusters import CONFINED, few_clusters
+from betahat.inference.confined import Homes
+from betahat.inference.meat import Meat, needs_digits
+from betahat.limits import MOST_CLUSTER_SUMS
 
-MOST_ENTRIES = 100_000_000
 _SERIES_REACH = 0.03
 _BATCH_ENTRIES = 2**17
+
+
+def cr2(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, (cluster,), weighted = rows.model, rows.model.spec.clusters, rows.model.spec.weights is not None
+    # Absorbed levels that are nested in the clusters drop out of every cluster's adjustment, and so can be skipped.
+    skipped = 0 if weighted else model.basis.absorber.rank
+    if skipped and rows.fold(partial(_absorbed_homes, cluster), coordinates=False).roams.any():
+        skipped = 0
+    fold = partial(_cluster_moments, cluster, bool(skipped), model.moments.weight / model.n)
+    moments = rows.fold(fold, cells=2**22).by_cluster.sums
+    notes, adjusted = few_clusters(kind, cluster, len(moments)), _Adjusted(moments, weighted, skipped)
+    meat: Any = np.pad(adjusted.scores.T @ adjusted.scores, (skipped, 0))
+    unseen = np.eye(model.rank)
+    unseen[skipped:, skipped:] = adjusted.unseen
+    if needs_digits(model, meat, unseen):
+        meat = Scores(adjusted.scores).squared(precise=True).written_out()
+    label, hidden = f"CR2, clustered by {cluster} ({len(moments):,} clusters)", unseen if unseen.any() else None
+    return Meat(label, meat, len(moments) - 1, hidden, CONFINED, notes=notes, small_sample=adjusted)
+
+
+def _absorbed_homes(cluster: str, projection: Projection) -> Homes:
+    keys, places = projection.groups([cluster])
+    return Homes.of(projection.coordinates.places, projection.coordinates.absorbed, keys[0], places)
 
 
 class ClusterMoments(NamedTuple):
@@ -34,36 +60,30 @@ class ClusterMoments(NamedTuple):
 
 
 def _check_size(clusters: int, width: int) -> None:
-    if clusters * width**2 > MOST_ENTRIES:
+    if clusters * width**2 > MOST_CLUSTER_SUMS:
         raise BetahatError(
             f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the "
-            "limit of "
-            f"{MOST_ENTRIES:,} numbers. Use cov='CR1', which is as good when there are many clusters of like size."
+            f"limit of {MOST_CLUSTER_SUMS:,} numbers. Use cov='CR1', which is as good when there are many clusters "
+            "of like size."
         )
 
 
-def cluster_moments(cluster: str, with_lead: bool, mean_weight: float, projection: Projection) -> ClusterMoments:
+def _cluster_moments(cluster: str, skip_absorbed: bool, mean_weight: float, projection: Projection) -> ClusterMoments:
     """Weights are taken relative to `mean_weight`, and coordinates to match, so that all entries are of one scale."""
-    keys, places = cluster_places(projection, [cluster])
-    weighted = projection.weights is not None
-    width = 2 + (1 + weighted) * (len(projection.coordinates) + with_lead * len(projection.lead_weight))
+    keys, places = projection.groups([cluster])
+    every = projection.coordinates.within() if skip_absorbed else projection.coordinates
+    width = 2 + (every.rank if projection.weights is None else 2 * every.rank)
     _check_size(len(keys[0]), width)
-    sums, step = (
-        np.zeros((len(keys[0]), width, width)),
-        max(1, 2**24 // width) if with_lead else max(1, projection.rows),
-    )
+    sums, step = np.zeros((len(keys[0]), width, width)), max(1, 2**24 // width if every.absorbed else projection.rows)
     for start in range(0, projection.rows, step):
         rows = slice(start, start + step)
-        coordinates, residual = (
-            projection.all_coordinates(rows) if with_lead else projection.coordinates[:, rows],
-            projection.residual[rows],
-        )
+        coordinates, residual = every.take(rows).written_out(), projection.residual[rows]
         panels = [coordinates.T, residual]
         if projection.weights is not None:
             root = np.sqrt(mean_weight)
             panels = [coordinates.T * root, (coordinates * (projection.weights[rows] / root)).T, residual * root]
         frequency = None if projection.frequency is None else projection.frequency[rows]
-        block = Block(Layout(width - 1, 0), panels, len(residual), weights=frequency, bulk=projection.chunk.bulk)
+        block = Block(Layout(width - 1, 0), panels, len(residual), weights=frequency, engine=projection.chunk.engine)
         present, moments, _ = group_moments(block, places[rows])
         if step >= projection.rows:
             return ClusterMoments(KeyedSums(keys, moments.about_zero()))
@@ -71,7 +91,7 @@ def cluster_moments(cluster: str, with_lead: bool, mean_weight: float, projectio
     return ClusterMoments(KeyedSums(keys, sums))
 
 
-class Adjusted:
+class _Adjusted:
     """The adjusted scores of all clusters, and what Satterthwaite's approximation needs of them."""
 
     def __init__(self, moments: Array, weighted: bool, skipped: int) -> None:
@@ -103,9 +123,8 @@ class Adjusted:
         variance = _trace_terms(own) - _trace_terms(reach.mT @ paired)
         flat_reach, flat_paired = reach.reshape(clusters, -1), paired.reshape(clusters, -1)
         for s in range(count):
-            one, two = (
-                (a[:, :, s].T @ b).reshape(size, size, count) for a, b in ((reach, flat_paired), (paired, flat_reach))
-            )
+            one = (reach[:, :, s].T @ flat_paired).reshape(size, size, count)
+            two = (paired[:, :, s].T @ flat_reach).reshape(size, size, count)
             variance += (one * (two + one.swapaxes(0, 1))).sum()
         return count * (count + 1) / float(variance)
 
@@ -116,13 +135,10 @@ class Adjusted:
         clusters, size, rank = self.reach.shape
         reach = (contrasts @ self.reach.reshape(-1, rank).T).reshape(len(contrasts), clusters, size)
         paired = reach @ self.shared
-        own = np.einsum(
-            "sgi,si->sg", (contrasts @ self.own.reshape(-1, rank).T).reshape(len(contrasts), clusters, rank), contrasts
-        )
-        meetings = reach.mT @ paired
-        variance = (own**2 - np.einsum("sgi,sgi->sg", reach, paired) ** 2).sum(axis=1) + (meetings * meetings.mT).sum(
-            axis=(1, 2)
-        )
+        images = (contrasts @ self.own.reshape(-1, rank).T).reshape(len(contrasts), clusters, rank)
+        own, meetings = np.einsum("sgi,si->sg", images, contrasts), reach.mT @ paired
+        variance = (own**2 - np.einsum("sgi,sgi->sg", reach, paired) ** 2).sum(axis=1)
+        variance += (meetings * meetings.mT).sum(axis=(1, 2))
         return own.sum(axis=1) ** 2 / variance
 
 

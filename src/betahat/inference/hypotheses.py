@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.distributions import t_critical
 from betahat.errors import BetahatError, FormulaError, listing, suggestion
 from betahat.fitting.model import Model
-from betahat.formula.structure import term_label
 from betahat.formula.syntax import Node, parse_expression, quote
-from betahat.inference.covariance import Covariance
-from betahat.inference.distributions import t_critical
-from betahat.inference.wald import in_sigmas, wald
+from betahat.formula.terms import term_label
+from betahat.inference.wald import wald
 
 _NOT_LINEAR = "A hypothesis may only add coefficients and multiply them by numbers, as in '2*a + b = 1'."
 
@@ -41,20 +40,20 @@ class Test:
     high: float = np.nan
 
 
-def test_hypothesis(model: Model, covariance: Covariance, hypothesis: Any, level: float) -> Test:
+def test_hypothesis(model: Model, hypothesis: Any, level: float) -> Test:
     texts = list(hypothesis) if np.iterable(hypothesis) and not isinstance(hypothesis, str) else [hypothesis]
     if not all(isinstance(text, str) for text in texts):
         weights = _matrix(model, texts)
-        return test_restrictions(model, covariance, weights, np.zeros(len(weights)), "L b = 0", level)
+        return test_restrictions(model, weights, np.zeros(len(weights)), "L b = 0", level)
     rows = [row for text in texts for row in _restrictions(model, text)]
     if not rows:
         raise BetahatError("The hypothesis is empty. Write one such as 'a = b' or 'a = 0, b = 0'.")
     restrictions = np.array(rows)
-    return test_restrictions(model, covariance, restrictions[:, :-1], -restrictions[:, -1], ", ".join(texts), level)
+    return test_restrictions(model, restrictions[:, :-1], -restrictions[:, -1], ", ".join(texts), level)
 
 
 def _matrix(model: Model, rows: list[Any]) -> Array:
-    names = model.design.names
+    names = model.names
     with suppress(TypeError, ValueError):
         weights = np.array(rows, np.float64, ndmin=2)
         if weights.shape[1:] == (len(names),) and np.isfinite(weights).all():
@@ -64,56 +63,35 @@ def _matrix(model: Model, rows: list[Any]) -> Array:
     )
 
 
-def test_restrictions(
-    model: Model, covariance: Covariance, weights: Array, values: Array, text: str, level: float
-) -> Test:
+def test_restrictions(model: Model, weights: Array, values: Array, text: str, level: float) -> Test:
     """Test `weights @ coefficients = values`, in the user's units."""
-    unit = model.response_units[0]
-    gaps = weights @ np.nan_to_num(model.coef[:, 0]) - values
-    given, weights = weights, weights * (model.coef_units[:, 0] / unit)
-    if (unknowable := undetermined(model, given)).any():
-        names = listing(np.array(model.design.names, object)[model.aliased][unknowable])
+    gaps, given = weights @ np.nan_to_num(model.coef[:, 0]) - values, weights
+    if (unknowable := model.undetermined(given)).any():
+        names = listing(np.array(model.names, object)[model.aliased][unknowable])
         raise BetahatError(
             f"The data cannot tell {text}, because other columns reproduce {names}. Drop a redundant term."
         )
-    sizes = np.abs(weights).max(axis=1)
+    sizes = np.abs(weights := model.per_unit(given)).max(axis=1)
     contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts
     directions, triangle = np.linalg.qr(contrasts.T)
     if len(contrasts) > model.rank or (np.abs(triangle.diagonal()) <= 1e-13 * np.linalg.norm(contrasts, axis=1)).any():
         raise BetahatError(f"In {text!r}, a restriction names no coefficient, or repeats or contradicts the others.")
-    result = wald(covariance, directions.T, in_sigmas(model, np.linalg.solve(triangle.T, gaps / unit / sizes)))
-    summary = text, result.f, result.df, result.df_resid, result.p, covariance.label
+    result = wald(model, directions.T, np.linalg.solve(triangle.T, gaps / model.design.response_units[0] / sizes))
+    summary = text, result.f, result.df, result.df_resid, result.p, model.covariance.label
     if len(gaps) > 1:
         return Test(*summary)
-    estimate, se = float(gaps[0]), combination_se(model, covariance, given[0])
+    estimate, se = float(gaps[0]), model.combination_se(given[0])
     reach = float(t_critical(level, result.df_resid)) * se
     return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach)
 
 
-def undetermined(model: Model, weights: Array) -> Array:
-    """Per aliased column, whether some of these combinations of the coefficients depend on it."""
-    weights, nulls = weights * (model.coef_units[:, 0] / model.response_units[0]), model.null_vectors
-    return (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
-
-
-def combination_se(model: Model, covariance: Covariance, weights: Array) -> float:
-    """The standard error of `weights @ coefficients`."""
-    weights = weights * model.coef_units[:, 0]
-    size = np.abs(weights).max() or 1.0
-    return float(np.sqrt(covariance.of((weights / size)[None] @ model.contrasts).item()) * model.scaled_sigma[0] * size)
-
-
 def _restrictions(model: Model, text: str) -> list[Array]:
     """Rows of weights on the coefficients, then a constant, that the hypothesis sets to zero."""
-    design = model.design
-    names = design.names
-    whole_terms = {term_label(term): number for number, term in enumerate(design.structure.terms)}
+    names, whole_terms = model.names, {term_label(term): model.design.places[term] for term in model.terms}
     known = [*names, *(label for label in whole_terms if label not in names)]
     # Names such as `wt:cyl[6]` are no part of the grammar, so each is swapped for a stand-in before parsing.
-    spellings = sorted(
-        ((spelled(name), place) for place, name in enumerate(known)), key=lambda pair: -len(known[pair[1]])
-    )
-    pattern = re.compile("|".join(f"(?P<c{place}>{spelling})" for spelling, place in spellings))
+    longest_first = sorted(enumerate(known), key=lambda pair: -len(pair[1]))
+    pattern = re.compile("|".join(f"(?P<c{place}>{_spelled(name)})" for place, name in longest_first))
     swapped = pattern.sub(lambda match: f" `\0{(match.lastgroup or '')[1:]}` ", text)
     rows: list[Array] = []
     for restriction in filter(str.strip, re.split(r"[,;\n]", swapped)):
@@ -124,14 +102,9 @@ def _restrictions(model: Model, text: str) -> list[Array]:
                 f"{text!r} is no linear hypothesis such as 'a = b' or '2*a + b = 1'. "
                 f"The coefficients are {listing(names, 12)}."
             ) from None
-        if (
-            sides[0].kind == "name"
-            and _place(sides[0], known) >= len(names)
-            and all(side.value == 0 for side in sides[1:])
-        ):
-            term = whole_terms[known[_place(sides[0], known)]]
-            chosen = [j for j, coefficient in enumerate(design.coefficients) if coefficient.term == term]
-            rows += [np.eye(1, len(names) + 1, j)[0] for j in chosen]
+        first, *others = sides
+        if first.kind == "name" and _place(first, known) >= len(names) and all(side.value == 0 for side in others):
+            rows += [np.eye(1, len(names) + 1, place)[0] for place in whole_terms[known[_place(first, known)]]]
         else:
             values = [_linear(side, known, len(names)) for side in sides]
             rows += [a - b for a, b in pairwise(values)] or values
@@ -140,7 +113,7 @@ def _restrictions(model: Model, text: str) -> list[Array]:
     return rows
 
 
-def spelled(name: str) -> str:
+def _spelled(name: str) -> str:
     """A pattern for a coefficient's name, in backticks or with other spacing."""
     quoted = f"`{re.escape(name)}`|{re.escape(quote(name))}" if quote(name) != name else f"`{re.escape(name)}`"
     if re.fullmatch(r"[\d.\s]*", name):
@@ -156,16 +129,12 @@ def _place(node: Node, known: list[str]) -> int:
 
 
 def _linear(node: Node, known: list[str], count: int) -> Array:
-    if node.kind in ("name", "number"):
-        if node.kind == "name" and _place(node, known) >= count:
-            raise BetahatError(
-                f"{known[_place(node, known)]} has several coefficients. Name one, or test the whole term against 0."
-            )
-        return (
-            np.eye(1, count + 1, count)[0] * node.value
-            if node.kind == "number"
-            else np.eye(1, count + 1, _place(node, known))[0]
-        )
+    if node.kind == "number":
+        return np.eye(1, count + 1, count)[0] * node.value
+    if node.kind == "name":
+        if (place := _place(node, known)) >= count:
+            raise BetahatError(f"{known[place]} has several coefficients. Name one, or test the whole term against 0.")
+        return np.eye(1, count + 1, place)[0]
     parts = [_linear(part, known, count) for part in node.parts]
     if node.kind in ("group", "negate"):
         return parts[0] if node.kind == "group" else -parts[0]

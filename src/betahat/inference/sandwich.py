@@ -1,137 +1,117 @@
-"""Estimate the chosen covariance: run its fold, scale the meat, and withhold what the data cannot show."""
+"""The HC and HAC covariances, from sums of products of the rows' scores."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.columns import row_name
 from betahat.core.block import Array
-from betahat.core.double import Double, Number, rearranged, rounded
-from betahat.core.solving import EPS, PROMISE
+from betahat.core.coordinates import Scores, Square
+from betahat.core.folds import Least, Several
+from betahat.core.moments import Moments
+from betahat.core.summing import block_moments
 from betahat.errors import BetahatError, listing
-from betahat.fitting.model import Model
-from betahat.fitting.rows import Projection, Rows
-from betahat.fitting.states import Several
+from betahat.fitting.model import Model, is_unseen
+from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.formatting import counted
-from betahat.inference import clusters, confined, cr2, meat
-from betahat.inference.covariance import Choice, Covariance, classical, is_unseen
+from betahat.inference.meat import HARMLESS_GROWTH, Meat, has_many_cells, is_singular, needs_digits
 
-_MOST_CELLS_SQUARED = 100
-_SUM_ERROR = 4 * EPS  # of a sum of products of scores, beside the sizes of its terms
-_HARMLESS_GROWTH = 100
-_SINGULAR = 1e-8  # an eigenvalue of the meat, which is about 1 in every direction if the classical errors are right
-_ENOUGH_CLUSTERS = {"CR1": 30, "CR2": 10}
-_CONFINED = "rests on rows that all lie in one cluster, whose residuals cannot show its variance"
+_ROWS_NAMED = 5
+_LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
+Squarer = Callable[[Projection, Array], Square | Moments]  # Σ weight·q·q'
 
 
-def estimate_covariance(rows: Rows, choice: Choice) -> Covariance:
-    model = rows.model
-    if not (model.df_resid and model.solution.sse[rows.response]):
-        return replace(classical(model), kind=choice.kind, label=choice.kind)
-    if choice.kind == "HAC":
-        return _hac(rows, choice.lags)
-    return {"CR1": _cr1, "CR2": _cr2}[choice.kind](rows) if choice.kind.startswith("CR") else _hc(rows, choice.kind)
+def hc(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, power, coded = rows.model, _LEVERAGE_POWERS.get(kind, 0), has_many_cells(rows.model)
+    found = rows.fold(partial(_hc_sums, power, _squarer(model)), bool(power) or not coded, 2**24 if coded else 2**20)
+    meat = _written_out(model, found["meat"])
+    unseen, why = _resting_on_rows(rows, meat, found if power else None)
+    if needs_digits(model, meat, unseen):
+        meat = rows.fold(partial(_hc_sums, power, _precise_square))["meat"].written_out()
+    if kind == "HC1":
+        meat = meat * (model.n / model.df_resid)
+    if power and unseen is not None:
+        unseen = unseen + _faintly_moved(model, found["rows"].coordinates, unseen)
+    spare = found["spare"].value if power else 1.0
+    return Meat(f"{kind} (robust to unequal spread)", meat, model.df_resid, unseen, why, spare)
 
 
-def _variances(model: Model, middle: Number) -> Array:
-    contrasts = model.contrasts
-    image = contrasts @ middle
-    return rounded((image * contrasts).sum(axis=1)) if isinstance(image, Double) else np.vecdot(image, contrasts)
+def _hc_sums(power: int, square: Squarer, projection: Projection) -> Several:
+    """Each squared score over (1 − leverage)^power. A row of leverage 1 has no residual to go by."""
+    weights, found = projection.weighted(projection.residual) ** 2, Several()
+    if projection.frequency is not None:
+        weights /= projection.frequency
+    if power:
+        spare, found = 1 - projection.leverage, _lone_rows(square, projection)
+        if found:
+            spare[spare < 1 - FULL_LEVERAGE] = np.inf
+        found["spare"] = Least(spare.min(initial=1.0))
+        weights /= spare if power == 1 else spare * spare
+    found["meat"] = square(projection, weights)
+    return found
 
 
-def _cancellation(model: Model, middle: Number, variance: Array) -> Array:
-    """By how much each coefficient's variance is smaller than the terms that it is the sum of."""
-    return (model.contrasts * model.contrasts) @ np.abs(rounded(middle).diagonal()) / np.abs(variance)
+def _squarer(model: Model) -> Squarer:
+    return partial(_design_square, model.moments.precise) if has_many_cells(model) else _square
 
 
-def _needs_digits(model: Model, middle: Array, unseen: Array | None) -> bool:
-    """Whether to sum again in double-double, as when one group's noise is far smaller than another's."""
-    if model.design.lead is not None or _has_many_cells(model):
-        return False
-    cancelled = _cancellation(model, middle, _variances(model, middle)) * _SUM_ERROR > PROMISE
-    return bool(cancelled.any() and (cancelled & ~is_unseen(model.contrasts, unseen)).any())
+def _square(projection: Projection, weights: Array) -> Square:
+    return projection.coordinates.square(weights, projection.chunk.engine)
 
 
-def _lost_digits(model: Model, middle: Number, variance: Array, least_spare: float) -> list[str]:
-    """A note if rounding may have broken the promise. `least_spare` is the least 1 − leverage divided by."""
-    error = _cancellation(model, middle, variance) * (_SUM_ERROR * EPS if isinstance(middle, Double) else _SUM_ERROR)
-    # Residuals are rounded at the size of the usual ones, which may be far larger than those that matter here.
-    growth = np.sqrt(np.vecdot(model.contrasts, model.contrasts) / variance) + least_spare**-0.5
-    if (growth > _HARMLESS_GROWTH).any():
-        error += growth * model.basis.row_error() + _SUM_ERROR / least_spare
-    if not (lost := error > PROMISE).any():
-        return []
-    digits = counted(max(0.0, np.floor(-np.log10(error[lost].max()))), "digit")
-    names = listing(np.array(model.design.names, object)[lost])
-    cause = "a row has a leverage of almost 1" if least_spare < 1e-3 else "the rows' errors differ hugely in size"
-    return [f"Only about {digits} of the standard error of {names} can be promised, because {cause}."]
+def _precise_square(projection: Projection, weights: Array) -> Square:
+    return projection.coordinates.scores(np.sqrt(weights)).squared(precise=True)
 
 
-def _finished(
-    model: Model,
-    kind: str,
-    label: str,
-    middle: Number,
-    df: float,
-    unseen: Array | None = None,
-    why: str = "",
-    least_spare: float = 1.0,
-) -> Covariance:
-    middle = rearranged(np.ascontiguousarray, middle)  # as a loaded model has it, since BLAS rounds by layout
-    contrasts, variance, notes = model.contrasts, _variances(model, middle), []
-    if unseen is not None or not variance.min(initial=1.0) > 0:
-        names, hidden = np.array(model.design.names, object), is_unseen(contrasts, unseen)
-        negative = (variance < -1e-12 * np.vecdot(contrasts, contrasts)) & ~hidden
-        for withheld, reason in (
-            (hidden, f"it {why}"),
-            (negative, "its two-way variance is negative. Cluster one way"),
-        ):
-            if withheld.any():
-                notes.append(f"The standard error of {listing(names[withheld])} is withheld: {reason}.")
-        variance = np.where(hidden | negative | model.aliased, np.nan, variance.clip(0))
-    notes += _lost_digits(model, middle, variance, least_spare)
-    unit_se = np.sqrt(variance)
-    return Covariance(
-        kind, label, unit_se, np.full(len(unit_se), float(df)), float(df), middle, unseen, notes=tuple(notes)
-    )
+def _design_square(precise: bool, projection: Projection, weights: Array) -> Moments:
+    """Over the design's own columns, where a factor is one code per row. It is turned into the basis afterwards."""
+    every = np.nan_to_num(projection.per_input_row(weights))
+    return block_moments(replace(projection.matrix.block, weights=every), precise)[0]
 
 
-def _is_singular(middle: Array) -> bool:
-    """Every score is zero along a direction that the residuals cannot show, so only then need one be looked for."""
-    try:
-        np.linalg.cholesky(middle - np.eye(len(middle)) * (_SINGULAR * max(1.0, middle.diagonal().max(initial=0.0))))
-    except np.linalg.LinAlgError:
-        return True
-    return False
+def _written_out(model: Model, square: Square | Moments) -> Any:
+    return model.basis.turned(square) if isinstance(square, Moments) else square.written_out()
 
 
-def _has_many_cells(model: Model) -> bool:
-    """A large factor other than the lead fills every coordinate, and their square would cost rows × levels²."""
-    return model.design.layout.regressors - model.design.layout.dense > _MOST_CELLS_SQUARED
+class _FirstRows(NamedTuple):
+    """How many rows there are of some kind, and the positions and weighted coordinates of the first few."""
+
+    total: int
+    positions: list[int]
+    coordinates: Array
+
+    def merge(self, other: _FirstRows) -> _FirstRows:
+        coordinates = np.hstack((self.coordinates, other.coordinates))[:, :_ROWS_NAMED]
+        return _FirstRows(self.total + other.total, (self.positions + other.positions)[:_ROWS_NAMED], coordinates)
 
 
-def _square_of(model: Model) -> Any:
-    return partial(meat.DesignSquare.of, model.moments.precise) if _has_many_cells(model) else meat.weighted_square
+def _lone_rows(square: Squarer, projection: Projection) -> Several:
+    """The rows of leverage 1, and the directions that rest on them."""
+    if projection.leverage.max(initial=0.0) <= FULL_LEVERAGE:
+        return Several()
+    alone, marks = np.flatnonzero(projection.leverage > FULL_LEVERAGE), np.zeros(projection.rows)
+    marks[alone] = 1.0 if projection.weights is None else projection.weights[alone]
+    first = alone[:_ROWS_NAMED]
+    coordinates = projection.coordinates.take(first).written_out() * np.sqrt(marks[first])
+    rows = _FirstRows(len(alone), projection.positions[first].tolist(), coordinates)
+    return Several(unseen=square(projection, marks), rows=rows)
 
 
-def _dense(model: Model, square: Any) -> Any:
-    return model.basis.turned(square.moments) if isinstance(square, meat.DesignSquare) else square.dense()
-
-
-def _lone_rows(rows: Rows, middle: Array, found: Several | None = None) -> tuple[Array | None, str]:
+def _resting_on_rows(rows: DataPass, meat: Array, found: Several | None = None) -> tuple[Array | None, str]:
     """The directions that rest on rows of leverage 1, and the reason in words. `found` is from a pass that looked."""
     if found is None:
-        found = rows.fold(partial(meat.lone_rows, _square_of(rows.model))) if _is_singular(middle) else Several()
+        found = rows.fold(partial(_lone_rows, _squarer(rows.model))) if is_singular(meat) else Several()
     if "rows" not in found:
         return None, ""
     total, positions, _ = found["rows"]
     more = f" and {total - len(positions):,} more" if total > len(positions) else ""
     why = f"rests on {listing(map(row_name, positions))}{more}, which the fit passes through exactly (leverage 1)"
-    return _dense(rows.model, found["unseen"]), why
+    return _written_out(rows.model, found["unseen"]), why
 
 
 def _faintly_moved(model: Model, lone: Array, unseen: Array) -> Array:
@@ -140,27 +120,9 @@ def _faintly_moved(model: Model, lone: Array, unseen: Array) -> Array:
     Dividing by 1 − leverage would magnify that pull until it mattered, but that difference is lost to rounding.
     """
     directions = model.contrasts / np.linalg.norm(model.contrasts, axis=1, keepdims=True)
-    moved = np.abs(directions @ lone).max(axis=1) > _HARMLESS_GROWTH**2 * model.basis.row_error()
+    moved = np.abs(directions @ lone).max(axis=1) > HARMLESS_GROWTH**2 * model.basis.row_error()
     directions = directions[moved & ~is_unseen(directions, unseen)]
     return directions.T @ directions
-
-
-def _hc(rows: Rows, kind: str) -> Covariance:
-    model, power = rows.model, {"HC2": 1, "HC3": 2}.get(kind, 0)
-    coded = _has_many_cells(model)
-    found = rows.fold(
-        partial(meat.hc_meat, power, _square_of(model)), bool(power) or not coded, 2**24 if coded else 2**20
-    )
-    middle = _dense(model, found["meat"])
-    unseen, why = _lone_rows(rows, middle, found if power else None)
-    if _needs_digits(model, middle, unseen):
-        middle = rows.fold(partial(meat.hc_meat, power, meat.precise_square))["meat"].dense()
-    if kind == "HC1":
-        middle = middle * (model.n / model.df_resid)
-    if power and unseen is not None:
-        unseen = unseen + _faintly_moved(model, found["rows"].coordinates, unseen)
-    label, spare = f"{kind} (robust to unequal spread)", found["spare"].value if power else 1.0
-    return _finished(model, kind, label, middle, model.df_resid, unseen, why, spare)
 
 
 def default_lags(n: int) -> int:
@@ -168,102 +130,49 @@ def default_lags(n: int) -> int:
     return min(n - 1, int(np.ceil(0.75 * n ** (1 / 3) - 1e-9)))
 
 
-def _hac(rows: Rows, lags: int | None) -> Covariance:
-    model = rows.model
+def hac(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, usual = rows.model, default_lags(rows.model.n)
     rows.source.require_order("cov='HAC'")
-    lags = default_lags(model.n) if lags is None else lags
+    lags = usual if lags is None else lags
     if lags >= model.n:
-        raise BetahatError(
-            f"lags={lags:,} needs more rows than the {model.n:,} used. Leave it out to get {default_lags(model.n)}."
-        )
-    cells = 2**20 if model.design.lead is None else max(2**14, 2**25 // (lags + 1))
-    middle = rows.fold(partial(meat.hac_meat, lags, False), chunk_cells=cells).meat.dense()
-    unseen, why = _lone_rows(rows, middle)
-    if _needs_digits(model, middle, unseen):
-        middle = rows.fold(partial(meat.hac_meat, lags, True)).meat.dense()
-    label, middle = f"HAC (Newey-West, {counted(lags, 'lag')})", middle * (model.n / model.df_resid)
-    return replace(_finished(model, "HAC", label, middle, model.df_resid, unseen, why), lags=lags)
+        raise BetahatError(f"lags={lags:,} needs more rows than the {model.n:,} used. Leave it out to get {usual}.")
+    cells = max(2**14, 2**25 // (lags + 1)) if model.basis.absorber.rank else 2**20
+    meat: Any = rows.fold(partial(_Lagged.of, lags, False), cells=cells).meat.written_out()
+    unseen, why = _resting_on_rows(rows, meat)
+    if needs_digits(model, meat, unseen):
+        meat = rows.fold(partial(_Lagged.of, lags, True)).meat.written_out()
+    label = f"HAC (Newey-West, {counted(lags, 'lag')})"
+    return Meat(label, meat * (model.n / model.df_resid), model.df_resid, unseen, why, lags=lags)
 
 
-def _check_clusters(name: str, count: int) -> None:
-    if count < 2:
-        raise BetahatError(
-            f"All the rows used lie in one cluster of {name!r}. Clustered errors need two or more, and better dozens."
-        )
+class _Lagged(NamedTuple):
+    """The HAC meat of a stretch of rows, with the scores at its ends that pair with its neighbours'."""
+
+    lags: int
+    precise: bool
+    meat: Square
+    head: Scores
+    tail: Scores
+
+    @staticmethod
+    def of(lags: int, precise: bool, projection: Projection) -> _Lagged:
+        scores = projection.coordinates.scores(projection.weighted(projection.residual))
+        return _Lagged(lags, precise, _bartlett(lags, precise, scores), scores.take(slice(lags)), _last(lags, scores))
+
+    def merge(self, other: _Lagged) -> _Lagged:
+        # The pairs across the border are those of the joined ends, less the pairs within each end.
+        bartlett = partial(_bartlett, self.lags, self.precise)
+        within = bartlett(self.tail).merge(bartlett(other.head))
+        border = bartlett(self.tail.followed_by(other.head)).merge(within.times(-1.0))
+        head = self.head.followed_by(other.head).take(slice(self.lags))
+        tail = _last(self.lags, self.tail.followed_by(other.tail))
+        return _Lagged(self.lags, self.precise, self.meat.merge(other.meat).merge(border), head, tail)
 
 
-def _with_few_clusters(covariance: Covariance, count: int, two_way: bool = False) -> Covariance:
-    if count >= _ENOUGH_CLUSTERS[covariance.kind]:
-        return covariance
-    note = f"{count} clusters are too few for {covariance.kind}, whose intervals are then too narrow."
-    if covariance.kind == "CR2":
-        note = f"{count} clusters are too few for the standard errors to be more than rough."
-    elif not two_way:
-        note += " CR2, the default for one way of clustering, allows for that."
-    return replace(covariance, notes=(*covariance.notes, note))
+def _last(count: int, scores: Scores) -> Scores:
+    return scores.take(slice(max(0, len(scores.dense) - count), None))
 
 
-def _cr1(rows: Rows) -> Covariance:
-    model, names = rows.model, rows.model.design.structure.spec.clusters
-    found = rows.fold(partial(clusters.cluster_scores, names))
-    scores = {grouping: clusters.summed_scores(model, found, grouping) for grouping in clusters.groupings(names)}
-    counts = {grouping: len(own.rest) for grouping, own in scores.items()}
-    for grouping, count in counts.items():
-        _check_clusters(grouping[0], count)
-
-    def combined(meats: dict[tuple[str, ...], Any]) -> Any:
-        factors = {way: (1 if len(way) == 1 else -1) * count / (count - 1) for way, count in counts.items()}
-        return sum(meats[way] * factor for way, factor in factors.items()) * ((model.n - 1) / model.df_resid)
-
-    meats = {grouping: own.squared().dense() for grouping, own in scores.items()}
-    directions = np.hstack([_confined(rows, name, found, meats[name,]) for name in names])
-    middle, unseen = combined(meats), directions @ directions.T if directions.size else None
-    if _needs_digits(model, middle, unseen):
-        middle = combined({grouping: own.squared(precise=True).dense() for grouping, own in scores.items()})
-    label = "CR1, clustered by " + " and ".join(f"{name} ({counts[name,]:,} clusters)" for name in names)
-    covariance = _finished(model, "CR1", label, middle, min(counts.values()) - 1, unseen, _CONFINED)
-    return _with_few_clusters(covariance, min(counts.values()), len(names) > 1)
-
-
-def _confined(rows: Rows, cluster: str, found: Several, middle: Array) -> Array:
-    model = rows.model
-    homes = [found[term, (cluster,)] for term in range(len(model.design.layout.coded))]
-    cells = (confined.cell_directions(model, term, own.confined()) for term, own in enumerate(homes))
-    directions = np.hstack([np.empty((model.rank, 0)), *cells])
-    if not _is_singular(middle + directions @ directions.T):
-        return directions
-    lead_roams = np.empty(0, bool) if model.design.lead is None else homes[0].roams[model.basis.lead_present]
-    return np.hstack((directions, confined.other_directions(rows, cluster, lead_roams)))
-
-
-def _lead_homes(cluster: str, projection: Projection) -> Several:
-    keys, places = clusters.cluster_places(projection, [cluster])
-    assert projection.lead is not None
-    return Several(homes=clusters.Homes.of(projection.lead, len(projection.lead_weight), keys[0], places))
-
-
-def _cr2(rows: Rows) -> Covariance:
-    model, spec = rows.model, rows.model.design.structure.spec
-    cluster, weighted, cells = spec.clusters[0], spec.weights is not None, len(model.basis.lead_weight)
-    # A lead nested in the clusters drops out of every cluster's adjustment, so its many directions can be skipped.
-    nested = (
-        cells and not weighted and not rows.fold(partial(_lead_homes, cluster), coordinates=False)["homes"].roams.any()
-    )
-    skipped = cells if nested else 0
-    mean_weight = float(rounded(model.moments.products)[0, 0]) / model.n
-    fold = partial(cr2.cluster_moments, cluster, bool(cells) and not nested, mean_weight)
-    moments = rows.fold(fold, chunk_cells=2**22).by_cluster.sums
-    _check_clusters(cluster, len(moments))
-    adjusted = cr2.Adjusted(moments, weighted, skipped)
-    middle, unseen = np.zeros((model.rank, model.rank)), np.eye(model.rank)
-    middle[skipped:, skipped:], unseen[skipped:, skipped:] = adjusted.scores.T @ adjusted.scores, adjusted.unseen
-    if _needs_digits(model, middle, unseen):
-        middle = meat.Scores(adjusted.scores).squared(precise=True).dense()
-    label = f"CR2, clustered by {cluster} ({len(moments):,} clusters)"
-    covariance = _finished(model, "CR2", label, middle, np.nan, unseen if unseen.any() else None, _CONFINED)
-    df, known = covariance.df, ~np.isnan(covariance.unit_se)
-    if known.any():
-        df[known] = adjusted.each_df(model.contrasts[known])
-    slopes = df[model.design.structure.intercept :][known[model.design.structure.intercept :]]
-    common_df = float((slopes if len(slopes) else df[known]).min(initial=len(moments) - 1))
-    return _with_few_clusters(replace(covariance, common_df=common_df, small_sample=adjusted), len(moments))
+def _bartlett(lags: int, precise: bool, scores: Scores) -> Square:
+    """Bartlett's weights are the overlaps of windows of lags + 1 rows, so the cost does not grow with the lags."""
+    return scores.windows(lags + 1).squared(precise).times(1 / (lags + 1))

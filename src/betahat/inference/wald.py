@@ -1,39 +1,33 @@
-"""Tests of linear restrictions on the coefficients, under any covariance."""
+"""Wald's test under any covariance: of some directions, of the whole model, and of a model nested in another."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from betahat.columns import Chunk
 from betahat.core.block import Array
+from betahat.core.distributions import FTest
 from betahat.core.double import rounded
+from betahat.core.folds import Sums
 from betahat.errors import BetahatError
-from betahat.fitting.model import Model
-from betahat.inference.covariance import Covariance, is_unseen
-from betahat.inference.distributions import f_p_value
+from betahat.fitting.model import Model, is_unseen
+from betahat.fitting.new_rows import NewRows
+from betahat.fitting.passes import DataPass, Projection
+from betahat.sources.base import Source
 
 
-class FTest(NamedTuple):
-    """NaN where the data cannot support the test."""
-
-    f: float
-    df: int
-    df_resid: float
-
-    @property
-    def p(self) -> float:
-        return float(f_p_value(self.f, self.df, self.df_resid))
-
-
-def wald(covariance: Covariance, directions: Array, departures: Array) -> FTest:
-    """Test that the true coordinates along orthonormal `directions` differ from the fit's by `departures` sigmas."""
-    count = len(directions)
+def wald(model: Model, directions: Array, departures: Array, response: int = 0) -> FTest:
+    """Test that the true coordinates along orthonormal `directions` differ from the fit's by `departures`."""
+    count, covariance = len(directions), model.covariances[response]
+    departures = departures / (model.scaled_sigma[response] or np.nan)
     untestable = FTest(np.nan, count, covariance.common_df)
     if not count or not np.isfinite(departures).all() or is_unseen(directions, covariance.unseen).any():
         return untestable
-    if covariance.middle is not None:
-        matrix = rounded(directions @ covariance.middle @ directions.T)
+    if covariance.meat is not None:
+        matrix = rounded(directions @ covariance.meat @ directions.T)
         try:
             triangle = np.linalg.cholesky(matrix)
         except np.linalg.LinAlgError:
@@ -52,27 +46,93 @@ def wald(covariance: Covariance, directions: Array, departures: Array) -> FTest:
     return FTest(f * (wishart - count + 1) / wishart, count, wishart - count + 1) if wishart > count - 1 else untestable
 
 
-def fitted_coordinates(model: Model, response: int = 0) -> Array:
-    """Of the response less its shift, which moves only the constant's direction."""
-    return model.basis.coordinates_of(np.array([model.design.layout.regressors + response]))[:, 0]
-
-
-def in_sigmas(model: Model, values: Array, response: int = 0) -> Array:
-    return values / (model.scaled_sigma[response] or np.nan)
-
-
-def model_test(model: Model, covariance: Covariance, response: int) -> FTest:
+def model_test(model: Model, response: int = 0) -> FTest:
     """That the model explains nothing beyond a constant, or nothing at all if it spans none."""
-    solution = model.solution
-    count = model.rank - int(solution.centred)
-    if covariance.middle is None:
+    solution, covariance, count = model.solution, model.covariances[response], model.rank - int(model.centred)
+    if covariance.model_test is not None:
+        return covariance.model_test
+    if covariance.meat is None:
         explained = max(0.0, solution.total[response] - solution.sse[response])
-        return FTest(
-            float(in_sigmas(model, explained**0.5, response) ** 2 / (count or np.nan)), count, covariance.common_df
-        )
+        in_sigmas = explained**0.5 / (model.scaled_sigma[response] or np.nan)
+        return FTest(float(in_sigmas**2 / (count or np.nan)), count, covariance.common_df)
     directions = np.eye(model.rank)
     if solution.centred:  # a reflection takes the constant to the first axis, and so gives the directions across it
         mirror = model.basis.constant()
         mirror[0] += np.copysign(np.linalg.norm(mirror), mirror[0])
         directions = (directions - np.outer(mirror, 2 * mirror / (mirror @ mirror)))[1:]
-    return wald(covariance, directions, in_sigmas(model, directions @ fitted_coordinates(model, response), response))
+    return wald(model, directions, directions @ model.response_coordinates(True, response), response)
+
+
+def model_tests(model: Model) -> list[FTest]:
+    return [model_test(model, response) for response in range(model.responses)]
+
+
+def glance_columns(model: Model) -> dict[str, Any]:
+    """A row per response: the counts, the measures of fit and the model's test."""
+    tests, left_out = model_tests(model), model.counts.rows - model.counts.used
+    found = {"n": model.n, "n_left_out": left_out, "rank": model.rank, "df_resid": model.df_resid}
+    columns: dict[str, Any] = {name: [count] * model.responses for name, count in found.items()}
+    columns |= {name: getattr(model, name).tolist() for name in ("sse", "sigma", "r2", "adj_r2")}
+    columns |= {"f": [test.f for test in tests], "f_p": [test.p for test in tests]}
+    columns |= {name: getattr(model, name).tolist() for name in ("loglik", "aic", "bic")}
+    return columns | {"r2_centred": [model.centred] * model.responses, "cov": [own.kind for own in model.covariances]}
+
+
+def same_rows(a: Model, b: Model) -> bool:
+    """The constant's checksum tells which rows were used and with what weights, and the response's what they held.
+
+    Rows in no fixed order have a checksum of NaN, and are judged by their sums alone.
+    """
+    first, second = a.moments, b.moments.shifted_to(np.append(b.moments.shift[:-1], a.moments.shift[-1]))
+    sums = [rounded(moments.products)[0] for moments in (first, second)]
+    size = np.sqrt(sums[0][0])
+    if (a.counts.used, a.n) != (b.counts.used, b.n) or abs(first.checksum[0] - second.checksum[0]) > 1e-9 * size:
+        return False
+    if a.terms.offsets != b.terms.offsets:
+        return True
+    slack = 1e-9 * np.sqrt(first.magnitude[-1]) + 1e-13 * first.norms()[-1]
+    gaps = first.checksum[-1] - second.checksum[-1], (sums[0][-1] - sums[1][-1]) / size
+    return not any(abs(gap) > slack for gap in gaps) and abs(sums[1][0] / sums[0][0] - 1) < 1e-9
+
+
+def nested_test(small: Model, model: Model, source: Source | None) -> FTest | None:
+    """The larger model's Wald test of the directions that the smaller lacks. Classically, this is the usual F test."""
+    if small.rank == model.rank or small.terms.offsets != model.terms.offsets:
+        return None
+    inside = _by_name(small, model)
+    if inside is None and source is not None:
+        inside = _by_projection(small, DataPass(model, source.reopened()))
+    if inside is None:
+        return None
+    directions = np.linalg.qr(inside, mode="complete")[0][:, small.rank :].T
+    along = directions @ model.response_coordinates(small.centred)
+    # If the columns were rightly placed, the smaller model loses just these directions.
+    if abs(small.solution.sse[0] - model.solution.sse[0] - along @ along) > 1e-6 * small.solution.sse[0]:
+        return None
+    return wald(model, directions, along)
+
+
+def _by_name(small: Model, large: Model) -> Array | None:
+    """The smaller model's columns in the larger's basis, if the larger has them all."""
+    places = {name: place for place, name in enumerate(large.names)}
+    names = [name for name, aliased in zip(small.names, small.aliased, strict=True) if not aliased]
+    if not places.keys() >= set(names):
+        return None
+    inside = large.column_coordinates(small.terms.intercept, [places[name] for name in names])
+    if small.terms.intercept:
+        inside[:, 0] = large.basis.constant()
+    return inside
+
+
+def _by_projection(small: Model, large: DataPass) -> Array | None:
+    """The same from a pass, as for `x` within `poly(x, 2)`: directions that are nested keep their length."""
+    if not set(small.terms.predictors) <= set(large.model.terms.fit_request.names):
+        return None
+    inside = large.fold(partial(_overlap, small), cells=2**22 // small.rank).values
+    return inside if np.allclose(inside.T @ inside, np.eye(small.rank), rtol=0, atol=1e-8) else None
+
+
+def _overlap(small: Model, projection: Projection) -> Sums:
+    columns = {name: projection.column(name) for name in small.terms.predictors}
+    theirs = NewRows(small, Chunk(columns, projection.rows)).coordinates.written_out()
+    return Sums(projection.coordinates.totals(projection.weighted(theirs)).T)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from betahat.columns import level_text
 from betahat.errors import listing
-from betahat.fitting.counting import Counts
+from betahat.fitting.sufficient_stats import Counts
 from betahat.formatting import counted
 from betahat.formula.design import Design
-from betahat.formula.structure import Structure
 from betahat.formula.syntax import unwrapped
+from betahat.formula.terms import Terms
 
 _MISSING_MARKS = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "?", ".")
 
@@ -16,11 +16,7 @@ _MISSING_MARKS = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", 
 def account(design: Design, counts: Counts, rows_always: bool = False, with_baselines: bool = True) -> list[str]:
     """All of it, for an output that has no place of its own for each part."""
     rows = [rows_line(counts)] if rows_always or counts.used < counts.rows else []
-    return [
-        *rows,
-        *column_notes(design),
-        *(conventions(design) if with_baselines else units_and_weights(design.structure)),
-    ]
+    return rows + column_notes(design) + (conventions(design) if with_baselines else units_and_weights(design.terms))
 
 
 def rows_line(counts: Counts) -> str:
@@ -38,18 +34,18 @@ def rows_line(counts: Counts) -> str:
 
 def column_notes(design: Design) -> list[str]:
     """The columns that were left out, and what is doubtful in those that were read."""
-    structure, spec = design.structure, design.structure.spec
+    terms, spec = design.terms, design.terms.spec
     found = [
         f"{name or 'The unnamed column'} is left out: it holds row labels."
         + (" To use it, name it in the formula." if name else "")
         for name in spec.indexes
     ]
     found += [f"{name} is left out: it is {level!r} in every row used." for name, level in spec.constants]
-    found += [*spec.remarks, *filter(None, (structure.types[name].remark for name in structure.fit_request.names))]
-    for factor in structure.factors:
+    found += [*spec.remarks, *filter(None, (terms.types[name].remark for name in terms.fit_request.names))]
+    for factor in terms.factors:
         levels, inner = design.levels[factor.text], unwrapped(factor)
-        if inner.kind == "name" and structure.kinds[inner.value] == "text":
-            used, meant = (levels.values[place] for place in levels.used()), structure.types[inner.value].not_missing
+        if inner.kind == "name" and terms.kinds[inner.value] == "text":
+            used, meant = (levels.values[place] for place in levels.used()), terms.types[inner.value].not_missing
             if marks := [level for level in used if level in _MISSING_MARKS and level not in meant]:
                 found.append(
                     f"{levels.name} has the level {marks[0]!r}, which counts as one, since the data could have held a "
@@ -60,10 +56,7 @@ def column_notes(design: Design) -> list[str]:
 
 def baselines(design: Design) -> dict[str, str]:
     """By factor, the level that its coefficients are measured from."""
-    structure = design.structure
-    coded = zip(structure.terms, structure.full_coding, strict=True)
-    found = (design.levels.get(variable.text) for term, full in coded for variable in term if variable not in full)
-    return {levels.name: level_text(levels.values[levels.used()[0]]) for levels in found if levels is not None}
+    return {design.levels[node.text].name: design.levels[node.text].baseline for node in design.terms.contrasted}
 
 
 def baseline_lines(design: Design, most: int = 100) -> list[str]:
@@ -72,15 +65,15 @@ def baseline_lines(design: Design, most: int = 100) -> list[str]:
 
 
 def conventions(design: Design) -> list[str]:
-    return baseline_lines(design) + units_and_weights(design.structure)
+    return baseline_lines(design) + units_and_weights(design.terms)
 
 
-def units_and_weights(structure: Structure) -> list[str]:
-    found, spec = [], structure.spec
-    used = [name for name in structure.fit_request.names if name not in spec.clusters or name in structure.predictors]
+def units_and_weights(terms: Terms) -> list[str]:
+    found, spec = [], terms.spec
+    used = [name for name in terms.fit_request.names if name not in spec.clusters or name in terms.predictors]
     for name in used:
-        kind, zone, notation, *_ = structure.types[name]
-        is_counted = name not in structure.fit_request.as_labels
+        kind, zone, notation, *_ = terms.types[name]
+        is_counted = name not in terms.fit_request.as_labels
         if kind == "date" and is_counted:
             found.append(f"{name} counts in days since 1970-01-01{'' if zone is None else ' UTC'}.")
         if kind == "date" and zone is not None and str(zone) != "UTC":
@@ -93,7 +86,7 @@ def units_and_weights(structure: Structure) -> list[str]:
         found.append(f"Weights: {_column(spec.weights)}, taken as inverse variances.")
     if spec.frequency is not None:
         found.append(f"Frequencies: {_column(spec.frequency)}, taken as counts of identical observations.")
-    marks = dict.fromkeys(level_text(mark) for name in used for mark in structure.types[name].missing)
+    marks = dict.fromkeys(level_text(mark) for name in used for mark in terms.types[name].missing)
     return [*found, f"Also taken as missing: {listing(marks)}."] if marks else found
 
 

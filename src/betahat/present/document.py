@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from betahat.present.mathematics import Expression, Row
@@ -73,45 +73,3 @@ def as_paragraph(cell: str | Paragraph) -> Paragraph:
 def pieces_of(text: str) -> Sequence[str | Expression]:
     """The stretches of words and of mathematics in some text."""
     return text.pieces if isinstance(text, Mixed) else [text]
-
-
-class Page:
-    """Prints as text, shows as HTML in a notebook, and converts to Markdown and LaTeX."""
-
-    def __init__(self, parts: Iterable[Part]) -> None:
-        self.parts = list(parts)
-
-    def __str__(self) -> str:
-        from betahat.present.rendering.terminal import plain_text
-
-        return plain_text(self.parts)
-
-    __repr__ = __str__
-
-    def show(self, console: Any) -> None:
-        """Print on a Rich console. Prose wraps and a table that is too wide is stacked, so no digit is cut."""
-        from betahat.present.rendering.terminal import show
-
-        show(self.parts, console)
-
-    def to_html(self) -> str:
-        """A fragment that needs no style sheet or script. Mathematics is MathML."""
-        from betahat.present.rendering.html import render
-
-        return '<div class="betahat">\n' + "\n".join(map(render, self.parts)) + "\n</div>"
-
-    def _repr_html_(self) -> str:
-        # These classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{self.to_html()}</div>'
-
-    def to_markdown(self) -> str:
-        """With pipe tables, and mathematics between dollar signs."""
-        from betahat.present.rendering.markdown import render
-
-        return "\n\n".join(map(render, self.parts)) + "\n"
-
-    def to_latex(self) -> str:
-        """A fragment that needs no packages."""
-        from betahat.present.rendering.latex import render
-
-        return "\n\n".join(map(render, self.parts)) + "\n"

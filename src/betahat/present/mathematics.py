@@ -57,7 +57,7 @@ class Atom:
 
 
 @dataclass(frozen=True)
-class Numeral:
+class Digits:
     """A number as it is to be shown, such as `-1,250.5` or `3e-7`."""
 
     text: str
@@ -87,7 +87,7 @@ class Row:
 
     def plain(self) -> str:
         """As Unicode text, of several lines if it holds a matrix."""
-        return side_by_side([item.plain() for item in self.items])
+        return joined_blocks([item.plain() for item in self.items])
 
     def latex(self) -> str:
         """As LaTeX that needs no package."""
@@ -225,10 +225,10 @@ class Matrix:
         return f'<mtable style="border-inline:1.5px solid;border-radius:.5em;margin:.2em .15em">{body}</mtable>'
 
 
-Expression = Atom | Numeral | Row | Quotient | Script | Marked | Matrix
+Expression = Atom | Digits | Row | Quotient | Script | Marked | Matrix
 
 
-def side_by_side(blocks: Sequence[str]) -> str:
+def joined_blocks(blocks: Sequence[str]) -> str:
     """Blocks of lines, joined with their middles level."""
     split = [block.split("\n") for block in blocks]
     height = max(map(len, split), default=1)

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from betahat.present.document import Equation, Mixed, Paragraph, Tone
-from betahat.present.mathematics import Atom, Expression, Marked, Numeral, Quotient, Row, Script
+from betahat.present.mathematics import Atom, Digits, Expression, Marked, Quotient, Row, Script
 
 Value = str | Expression  # in mathematics, a string is a number
 _TOKEN = re.compile(r"\\[a-z]+|[A-Za-z]+|−?[0-9]+|.")
@@ -59,9 +59,9 @@ def _row(tokens: deque[str], values: Iterator[Value], in_subscript: bool = False
             items.append(Marked(token[1:], _argument(tokens, values)))
         elif token == "#":
             value = next(values)
-            items += value.items if isinstance(value, Row) else [Numeral(value) if isinstance(value, str) else value]
+            items += value.items if isinstance(value, Row) else [Digits(value) if isinstance(value, str) else value]
         elif token[-1].isdigit():
-            items.append(Numeral(token.replace("−", "-")))
+            items.append(Digits(token.replace("−", "-")))
         elif token.isalpha() and token != "Σ":
             is_word = len(token) > 1 and not (in_subscript and len(token) == 2)
             items += [Atom("word", token)] if is_word else [Atom("letter", letter) for letter in token]

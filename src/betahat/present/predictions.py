@@ -5,54 +5,33 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from betahat.columns import Chunk, ColumnType, Labels, labels_of, level_text
 from betahat.fitting.model import Model
-from betahat.fitting.predicting import NewRows
+from betahat.fitting.new_rows import NewRows
 from betahat.formatting import digits_for, interval, number, percent
-from betahat.inference.intervals import original_scale
+from betahat.inference.intervals import Intervals, original_scale
 from betahat.present.document import Heading, Paragraph, Part
-from betahat.present.ranges import shown_spread
 from betahat.sources.base import Source
-from betahat.sources.tables import Picked, records
-
-if TYPE_CHECKING:
-    from betahat.fit import Fit
+from betahat.sources.result_tables import Picked, records
 
 Columns = dict[str, Any]
 
 
-def _spread(fit: Fit, kind: str, asked: str | None) -> str:
-    return asked or (shown_spread(fit) if kind == "prediction" else "constant")
-
-
-def predictions(
-    fit: Fit,
-    source: Source,
-    level: float,
-    kind: str,
-    spread: str | None,
-    keep: Sequence[str] = (),
-    unknown: str = "error",
-) -> tuple[list[Columns], list[Part]]:
+def predictions(intervals: Intervals, source: Source, keep: Sequence[str] = ()) -> tuple[list[Any], list[Part]]:
     """A few predictions, as records and in words."""
-    chunks = prediction_chunks(fit, source, level, kind, spread, keep, unknown)
-    rows = [row for columns in chunks for row in records(columns)]
-    return rows, prediction_parts(fit.model, rows, level, kind, _spread(fit, kind, spread))
+    rows = [row for columns in prediction_chunks(intervals, source, keep) for row in records(columns)]
+    return rows, _prediction_parts(intervals, rows)
 
 
-def prediction_chunks(
-    fit: Fit, source: Source, level: float, kind: str, spread: str | None, keep: Sequence[str], unknown: str
-) -> Iterator[Columns]:
+def prediction_chunks(intervals: Intervals, source: Source, keep: Sequence[str]) -> Iterator[Columns]:
     """Any number of predictions, a chunk at a time. `keep` names more columns to copy."""
-    results: Callable[[Chunk], Columns] = partial(_each_response, fit.model, unknown)
-    request = fit.model.design.structure.predict_request
-    if fit.model.design.layout.responses == 1:
-        source, intervals = fit.intervals(source, level, kind, _spread(fit, kind, spread), unknown=unknown)
-        results, request = intervals, intervals.request()
+    model = intervals.model
+    results = intervals if model.responses == 1 else partial(_each_response, model, intervals.unknown)
+    request = intervals.request(source) if model.responses == 1 else model.terms.predict_request
     kept = tuple(name for name in keep if name not in request.names)
     request = request._replace(names=kept + request.names, as_labels=request.as_labels | set(kept))
     types = {name: source.column_type(name) for name in request.names}
@@ -61,7 +40,7 @@ def prediction_chunks(
 
 def _each_response(model: Model, unknown: str, chunk: Chunk) -> Columns:
     new = NewRows(model, chunk, unknown=unknown)
-    return dict(zip(model.design.structure.spec.responses, new.predictions, strict=True)) | {"note": new.reasons()}
+    return dict(zip(model.spec.responses, new.predictions, strict=True)) | {"note": new.reasons()}
 
 
 def _with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
@@ -82,40 +61,32 @@ def _with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Col
     return columns | found
 
 
-def prediction_parts(
-    model: Model, rows: Sequence[Mapping[str, Any]], level: float, kind: str, spread: str
-) -> list[Part]:
+def _prediction_parts(intervals: Intervals, rows: Sequence[Mapping[str, Any]]) -> list[Part]:
     """`rows` hold each new row's values, then the columns of `predict_interval`."""
-    response, own_units = model.design.structure.responses[0].label, original_scale(model)
-    title = f"{percent(level, 6)} {'range' if kind == 'prediction' else 'interval for the mean'}"
-    parts: list[Part] = [Heading("Prediction" + "s" * (len(rows) > 1))]
+    response, own_units = intervals.model.response, original_scale(intervals.model)
+    title = f"{percent(intervals.level, 6)} {'range' if intervals.kind == 'prediction' else 'interval for the mean'}"
+    parts: list[Part] = [Heading("Predictions" if len(rows) > 1 else "Prediction")]
     for row in rows:
-        names = list(row)[: list(row).index("prediction")]
-        given = ", ".join(
-            f"{name} = {number(row[name], 12) if isinstance(row[name], float) else row[name]}" for name in names
-        )
+        inputs = list(row.items())[: list(row).index("prediction")]
+        given = ", ".join(f"{name} = {number(own, 12) if isinstance(own, float) else own}" for name, own in inputs)
         if math.isnan(row["prediction"]):
             parts.append(Paragraph(f"At {given}: no prediction, because {row['note']}."))
             continue
-        parts.append(
-            Paragraph(f"At {given}: {response} = {_with_range(row['prediction'], row['low'], row['high'], title)}.")
-        )
+        found = _with_range(row["prediction"], row["low"], row["high"], title)
+        parts.append(Paragraph(f"At {given}: {response} = {found}."))
         if own_units is not None:
             median = _with_range(row["median"], row["median_low"], row["median_high"], title.replace("mean", "median"))
             parts.append(Paragraph(f"In its own units, the median {own_units[1]} is {median}."))
         if row["extrapolated"]:
-            parts.append(
-                Paragraph("This is extrapolated: it lies outside the data, where the pattern may not hold.", "unknown")
-            )
-    if kind == "prediction" and spread == "varying" and model.has_noise:
-        parts.append(
-            Paragraph("Ranges follow the residuals' spread, so they differ in width from place to place.", "quiet")
-        )
+            warning = "This is extrapolated: it lies outside the data, where the pattern may not hold."
+            parts.append(Paragraph(warning, "unknown"))
+    if intervals.kind == "prediction" and intervals.spread is not None:
+        note = "Ranges follow the residuals' spread, so they differ in width from place to place."
+        parts.append(Paragraph(note, "quiet"))
     return parts
 
 
 def _with_range(value: float, low: float, high: float, title: str) -> str:
     reach = (high - low) / 2
-    return f"{number(value, digits_for(value, reach))}, " + (
-        "with no range" if math.isnan(reach) else f"{title} {interval(low, high)}"
-    )
+    span = "with no range" if math.isnan(reach) else f"{title} {interval(low, high)}"
+    return f"{number(value, digits_for(value, reach))}, {span}"

@@ -1,25 +1,22 @@
-"""The checks' verdicts in words, with remedies that run as printed."""
+"""`Checks`: the verdicts on a fit, and the page that shows them."""
 
 from __future__ import annotations
 
-import json
 import math
-import shlex
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import starmap
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from betahat.checks.trials import width_ratio
-from betahat.checks.verdict import AllBut, Remedy, Verdict, is_plain
-from betahat.errors import listing
+from betahat.checks.diagnostics import Diagnostics
+from betahat.checks.findings import Finding, Remedy
+from betahat.checks.statistics import Statistic
+from betahat.errors import UnknownNameError, listing, suggestion
 from betahat.formatting import counted, digits_for, interval, number
 from betahat.present.account import account
-from betahat.present.document import Code, Grid, Heading, Paragraph, Part, visible
-from betahat.sources.base import Origin
-from betahat.sources.files.options import command_words
-
-if TYPE_CHECKING:
-    from betahat.checks import Checks
+from betahat.present.commands import is_plain, python_lines, shell_lines
+from betahat.present.document import Code, Grid, Heading, Paragraph, Part
+from betahat.present.page import Page
+from betahat.present.sentences import words
 
 TITLES = {
     "linearity": "Linearity",
@@ -29,7 +26,89 @@ TITLES = {
     "collinearity": "Collinearity",
     "influence": "Influence",
 }
+STATUS_WORDS = {"ok": "OK", "problem": "problem", "unknown": "cannot tell"}
 _MOST_EVIDENCE_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict(Finding):
+    """The result of one check."""
+
+    message: str = ""
+
+    def to_plain(self) -> dict[str, Any]:
+        """For JSON, in which rows count from 1, and options that are not names or numbers are null."""
+        found: dict[str, Any] = {"status": self.status, "message": self.message, "columns": list(self.columns)}
+        found |= {"row_numbers": [position + 1 for position in self.rows], "figures": dict(self.figures)}
+        return found | {"allowed_for": self.allowed_for, "remedy": self.remedy and _plain_remedy(self.remedy)}
+
+
+def _plain_remedy(remedy: Remedy) -> dict[str, Any]:
+    return {
+        "advice": remedy.advice,
+        "formula": remedy.formula,
+        "options": {name: value if is_plain(name, value) else None for name, value in remedy.options.items()},
+        "intervals": [change._asdict() for change in remedy.intervals],
+        "row_numbers": [position + 1 for position in remedy.rows],
+        "moves": [move._asdict() for move in remedy.moves],
+        "spread": remedy.spread,
+    }
+
+
+class _TextbookTest:
+    """An attribute that is the statistic of its own name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, checks: Checks, owner: type) -> Statistic:
+        return checks.diagnostics.statistics[self._name]
+
+
+class Checks(Mapping[str, Verdict]):
+    """A verdict per assumption. The textbook statistics are attributes, and cost one more pass when first read."""
+
+    breusch_pagan = _TextbookTest()  # Koenker's studentised form, against the model's columns
+    reset = _TextbookTest()  # Ramsey's, of the fitted values' squares and cubes
+    durbin_watson = _TextbookTest()  # without a p-value
+    breusch_godfrey = _TextbookTest()  # of order 1, in its chi-squared form
+    shapiro_wilk = _TextbookTest()  # past 5,000 rows, on a sample of about that many
+    jarque_bera = _TextbookTest()
+
+    def __init__(self, diagnostics: Diagnostics) -> None:
+        self.diagnostics, self.model, self.sample = diagnostics, diagnostics.model, diagnostics.sample
+        self._verdicts: dict[str, Verdict] = {}
+        for name in dict.fromkeys((*TITLES, *diagnostics.findings)):
+            found = diagnostics.findings[name]
+            message, advice = words(found, self.model)
+            remedy = found.remedy and replace(found.remedy, advice=advice)
+            about = found.columns, found.rows, found.allowed_for
+            self._verdicts[name] = Verdict(found.status, found.figures, remedy, *about, message)
+
+    def __getitem__(self, name: str) -> Verdict:
+        if name not in self._verdicts:
+            raise UnknownNameError(f"There is no check {name!r}. {suggestion(str(name), self)}")
+        return self._verdicts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._verdicts)
+
+    def __len__(self) -> int:
+        return len(self._verdicts)
+
+    def to_plain(self) -> dict[str, Any]:
+        """The verdicts, for JSON."""
+        return {name: verdict.to_plain() for name, verdict in self.items()}
+
+    def __repr__(self) -> str:
+        return str(Page(verdict_parts(self, detailed=True)))
+
+    def _repr_html_(self) -> str:
+        return Page(verdict_parts(self, detailed=True))._repr_html_()
+
+
+def title_of(name: str) -> str:
+    return TITLES.get(name, name.capitalize())
 
 
 def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | None = None) -> list[Part]:
@@ -40,7 +119,7 @@ def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | 
     parts: list[Part] = [Heading("Checks"), Paragraph(headline(checks), "strong")]
     if not detailed:
         for status, title in (("ok", "OK"), ("unknown", "Cannot tell")):
-            names = [TITLES[name].lower() for name, verdict in checks.items() if verdict.status == status]
+            names = [title_of(name).lower() for name, verdict in checks.items() if verdict.status == status]
             if 0 < len(names) < len(checks):
                 parts.append(Paragraph(f"{title}: {listing(names)}.", "quiet"))
     for name, verdict in sorted(checks.items(), key=lambda pair: pair[1].status != "problem"):
@@ -55,7 +134,7 @@ def headline(checks: Checks) -> str:
     """One sentence on all six."""
     statuses = [verdict.status for verdict in checks.values()]
     if "problem" in statuses:
-        names = [TITLES[name].lower() for name, verdict in checks.items() if verdict.status == "problem"]
+        names = [title_of(name).lower() for name, verdict in checks.items() if verdict.status == "problem"]
         return f"{counted(len(names), 'problem')} found: {listing(names)}."
     if "unknown" not in statuses and any(verdict.allowed_for for verdict in checks.values()):
         return "No problem found beyond what the standard errors already allow for."
@@ -69,15 +148,15 @@ def headline(checks: Checks) -> str:
 
 
 def _check_parts(checks: Checks, name: str, verdict: Verdict, detailed: bool, data: Sequence[str] | None) -> list[Part]:
-    status = {"ok": "OK", "problem": "problem", "unknown": "cannot tell"}[verdict.status]
-    title = TITLES[name] if TITLES[name].lower() == name else f"{TITLES[name]} ({name})"
+    status = STATUS_WORDS[verdict.status]
+    title = title_of(name) if title_of(name).lower() == name else f"{title_of(name)} ({name})"
     if verdict.status != "problem":
         return [Paragraph(f"{title}: {status}", verdict.status), Paragraph(verdict.message, "quiet")]
     parts: list[Part] = [Paragraph(f"{title}: {status}. {verdict.message}", "problem")]
     if (remedy := verdict.remedy) is not None:
         parts.append(Paragraph(f"Remedy: {remedy.advice}"))
-        shell = shell_lines(checks, remedy, data)
-        parts += map(Code, shell + python_lines(checks, remedy) if detailed or data is None else shell)
+        shell = shell_lines(checks.diagnostics, remedy, data)
+        parts += map(Code, shell + python_lines(checks.diagnostics, remedy) if detailed or data is None else shell)
         parts += evidence_parts(remedy)
     return parts
 
@@ -85,7 +164,7 @@ def _check_parts(checks: Checks, name: str, verdict: Verdict, detailed: bool, da
 def evidence_parts(remedy: Remedy) -> list[Part]:
     """The corrected intervals beside the fit's own, or the coefficients with and without the rows."""
     if remedy.intervals:
-        most = sorted(remedy.intervals, key=lambda change: -abs(math.log(width_ratio(change))))[:_MOST_EVIDENCE_ROWS]
+        most = sorted(remedy.intervals, key=lambda change: -abs(math.log(change.ratio)))[:_MOST_EVIDENCE_ROWS]
         rows = [
             [change.term, interval(change.low, change.high), interval(change.new_low, change.new_high)]
             for change in remedy.intervals
@@ -99,65 +178,3 @@ def evidence_parts(remedy: Remedy) -> list[Part]:
         rows.append([move.term, number(move.estimate, digits), number(move.new_estimate, digits), moved])
     without = f"Without {'it' if len(remedy.rows) == 1 else 'them'}"
     return [Grid(["Term", "All rows", without, "Std. errors moved"], rows)] if rows else []
-
-
-def python_lines(checks: Checks, remedy: Remedy, shown_path: Callable[[str], str] = str) -> list[str]:
-    """The remedy in Python. `data`, or `X` and `y`, and any option that was an array, go by those names."""
-    if remedy.rows and not any(isinstance(value, AllBut) for value in remedy.options.values()):
-        return []
-    if remedy.spread is not None:
-        return [f"fit.predict_interval(new, spread={_literal(remedy.spread)})"]
-    source, structure, lines = checks.source, checks.model.design.structure, []
-    if structure.spec.dot and source.from_arrays:
-        columns = "enumerate(np.column_stack([X]).T, 1)"
-        lines.append(f'data = {{f"x{{j}}": x for j, x in {columns}}} | {{{_literal(structure.responses[0].label)}: y}}')
-    keywords = "".join(f", {name}={_value(name, value)}" for name, value in remedy.options.items())
-    origin = source.origin
-    if origin is None or (origin.updates and not all(starmap(is_plain, remedy.options.items()))):
-        remark = "  # on all the rows, old and new" if source.updated else ""
-        return [*lines, f"bh.ols({_literal(remedy.formula)}, data{keywords}){remark}"]
-    updates = "".join(f".update({_reading(later, shown_path)})" for later in origin.updates)
-    return [f"bh.ols({_literal(remedy.formula)}, {_reading(origin, shown_path)}{keywords}){updates}"]
-
-
-def _reading(origin: Origin, shown_path: Callable[[str], str]) -> str:
-    paths = list(map(shown_path, origin.paths))
-    data = _literal(paths[0] if len(paths) == 1 else paths)
-    keywords = "".join(f", {name}={_literal(value)}" for name, value in origin.options.items())
-    return f"bh.read({data}{keywords})" if keywords else data
-
-
-def shell_lines(
-    checks: Checks, remedy: Remedy, data: Sequence[str] | None = None, shown_path: Callable[[str], str] = str
-) -> list[str]:
-    """The remedy as a command, if the data is in files and every option can be typed."""
-    origin, options = checks.source.origin, {name: value for name, value in remedy.options.items() if name != "client"}
-    if data is None and origin is not None and not origin.updates:
-        data = [*map(shown_path, origin.paths), *command_words(origin.options)]
-    if data is None or remedy.rows or not all(starmap(is_plain, options.items())):
-        return []
-    words = ["betahat", "fit", *data, remedy.formula, *command_words(options)]
-    if any(visible(word) != word for word in words):  # it would print as other words than these
-        return []
-    if remedy.spread is not None:
-        return [
-            shlex.join([*words, "--save", "model.json"]),
-            f"betahat predict model.json new.csv --spread {remedy.spread}",
-        ]
-    return [shlex.join(words)]
-
-
-def _literal(value: Any) -> str:
-    if isinstance(value, Mapping):
-        if value.keys() == {None}:
-            return _literal(value[None])
-        return "{" + ", ".join(f"{_literal(key)}: {_literal(own)}" for key, own in value.items()) + "}"
-    if isinstance(value, str):
-        return visible(json.dumps(value, ensure_ascii=False))
-    return f"[{', '.join(map(_literal, value))}]" if isinstance(value, Iterable) else str(value)
-
-
-def _value(name: str, value: Any) -> str:
-    if isinstance(value, AllBut):
-        return f"~np.isin(np.arange({value.length}), {list(value.positions)})"
-    return _literal(value) if is_plain(name, value) else name

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import Chunk, ColumnType, Kind, Request
+from betahat.columns import LARGEST_EXACT, MISSING, Chunk, Column, ColumnType, Kind, Labels, Request, joined_chunks
+from betahat.core.folds import Result, State, merge_all
 from betahat.core.lazy import cached_property
-from betahat.core.threads import ordered_map
-from betahat.errors import BetahatError, suggestion
+from betahat.errors import BetahatError, listing, suggestion
+from betahat.sources.result_tables import make_table, table_column
+
+if TYPE_CHECKING:
+    import polars as pl
 
 # What pandas, R and Dask call the row labels that they store beside the data.
 _INDEX_NAMES = frozenset({"", "Unnamed: 0", "rownames", "row.names", "__index_level_0__", "__null_dask_index__"})
-
-
-class Mergeable(Protocol):
-    def merge(self, other: Self) -> Self:
-        """The state of these rows followed by `other`'s. It must be associative and leave both unchanged."""
-
-
-State = TypeVar("State", bound=Mergeable)
-Result = TypeVar("Result")
+_MOST_DESCRIBED = 20
 
 
 class Origin(NamedTuple):
@@ -47,6 +43,7 @@ class Source(ABC):
     remarks: Sequence[str] = ()  # what reading passed over
     ordered = True  # whether every pass gives the rows in one order
     from_arrays = False
+    matrix_kinds: Sequence[Kind] | None = None  # if it is nothing but matrices, the kind of each one's columns
     updated = False  # whether it is the rows of several calls
 
     @abstractmethod
@@ -54,8 +51,11 @@ class Source(ABC):
         """What a column means. `name` is as the user typed it; see `resolve`."""
 
     @abstractmethod
+    def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
+        """The function of each chunk of the requested columns, in row order. There is at least one, perhaps empty."""
+
     def chunks(self, request: Request) -> Iterator[Chunk]:
-        """The requested columns, in row order. There is at least one chunk, which may be empty."""
+        return self.map(copy.copy, request)
 
     def kind(self, name: str) -> Kind:
         return self.column_type(name).kind
@@ -100,10 +100,6 @@ class Source(ABC):
         self.index_columns, self.remarks = other.index_columns, other.remarks
         self.ordered, self.from_arrays, self.updated = other.ordered, other.from_arrays, other.updated
 
-    def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
-        """The function of each chunk, in row order."""
-        return ordered_map(partial(quietly, function), self.chunks(request))
-
     def fold(self, function: Callable[[Chunk], State], request: Request) -> State:
         """The merged states of all the chunks."""
         return merge_all(self.map(function, request))
@@ -131,33 +127,33 @@ class Source(ABC):
         return frozenset(self.names)
 
     def __repr__(self) -> str:
-        from betahat.sources.showing import describe
-
-        return describe(self)
+        columns = [f"{name} ({self.kind(name)})" for name in self.names[:_MOST_DESCRIBED]]
+        return f"<{self.title()}: {listing([*columns, *self.names[_MOST_DESCRIBED:]], _MOST_DESCRIBED)}>"
 
     def title(self) -> str:
         return "a table"
 
-    def to_polars(self) -> Any:
+    def whole(self, request: Request) -> Mapping[str, Column]:
+        """The requested columns, in memory of their own."""
+        return joined_chunks(list(self.chunks(request._replace(chunk_rows=None))), request.names).columns
+
+    def to_polars(self) -> pl.DataFrame:
         """The whole table in memory, as a fit sees it."""
-        from betahat.sources.showing import as_polars
-
-        return as_polars(self)
-
-
-@np.errstate(all="ignore")
-def quietly(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call without NumPy's warnings: NaN and overflow are how missing and extreme values come to light."""
-    return function(*arguments)
+        columns = dict(self.whole(Request(tuple(self.names))))
+        if long_ids := [name for name, column in columns.items() if _may_have_lost_digits(column)]:
+            columns |= self.whole(Request(tuple(long_ids), frozenset(long_ids)))
+        typed = {name: _typed(column, self.column_type(name)) for name, column in columns.items()}
+        return make_table(typed, as_pandas=False).fill_nan(None)
 
 
-def merge_all(states: Iterable[State]) -> State:
-    """Merge in order, pairwise as a binary counter carries, so that growing states are not copied over and over."""
-    stack: list[State] = []
-    for count, state in enumerate(states, 1):
-        while count % 2 == 0:
-            state, count = quietly(stack.pop().merge, state), count // 2
-        stack.append(state)
-    while len(stack) > 1:
-        stack[-2:] = [quietly(stack[-2].merge, stack[-1])]
-    return stack[0]
+def _may_have_lost_digits(column: Column) -> bool:
+    if isinstance(column, Labels):
+        return False
+    present = column[np.isfinite(column)]
+    return bool((np.abs(present) >= LARGEST_EXACT).any() and not (present % 1).any())
+
+
+def _typed(column: Any, column_type: ColumnType) -> Any:
+    if column_type.kind == "boolean":
+        column = Labels(np.nan_to_num(column.numbers(), nan=MISSING).astype(np.int32), np.array([False, True]))
+    return table_column(column, column_type)

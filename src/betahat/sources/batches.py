@@ -11,6 +11,7 @@ import numpy as np
 
 from betahat.columns import (
     LABEL_KINDS,
+    MISSING,
     PLAIN,
     Chunk,
     Column,
@@ -22,16 +23,16 @@ from betahat.columns import (
     take,
 )
 from betahat.errors import BetahatError
+from betahat.sources.containers.values import Values
 from betahat.sources.files.locating import File
 from betahat.sources.memory import Frame
-from betahat.sources.streamed import Streamed
-from betahat.sources.values import Values
+from betahat.sources.streamed import Streamed, shares
 
 _FEWEST_CELLS = 2**18  # smaller batches are joined, since each chunk has a cost of its own
 _FAMILIES = {"float32": "numbers", "number": "numbers", "date": "dates", "duration": "durations"}
 
 
-class Part(ABC):
+class BatchReader(ABC):
     """A file, or the result of a query, that can be read more than once."""
 
     label: str
@@ -44,7 +45,7 @@ class Part(ABC):
     def frames(self, names: Sequence[str]) -> Generator[Frame]:
         """Consecutive rows, with at least these of the example's columns."""
 
-    def split(self, parts: int) -> Sequence[Part]:
+    def split(self, parts: int) -> Sequence[BatchReader]:
         return [self]
 
     def to_polars(self) -> Any:
@@ -55,7 +56,7 @@ class Part(ABC):
 class Batches(Streamed):
     """Parts one below another, matched by column name. A column that one lacks is missing there."""
 
-    def __init__(self, parts: Sequence[Part], files: Sequence[File] = ()) -> None:
+    def __init__(self, parts: Sequence[BatchReader], files: Sequence[File] = ()) -> None:
         super().__init__(files)
         self._parts, self._types = parts, dict[str, ColumnType]()
         names = list(parts[0].example.names)
@@ -107,7 +108,7 @@ class Batches(Streamed):
         actual = {name: self.resolve(name) for name in request.names}
         self.settle(request)
 
-        def chunk_of(part: Part, frame: Frame, rows: int) -> Chunk:
+        def chunk_of(part: BatchReader, frame: Frame, rows: int) -> Chunk:
             columns = {
                 name: self._column(part, frame, rows, own, name in request.as_labels) for name, own in actual.items()
             }
@@ -124,7 +125,7 @@ class Batches(Streamed):
         if start == self.first_row:
             yield chunk_of(self._parts[0], Frame({}, []), 0)
 
-    def _column(self, part: Part, frame: Frame, rows: int, name: str, as_labels: bool) -> Column:
+    def _column(self, part: BatchReader, frame: Frame, rows: int, name: str, as_labels: bool) -> Column:
         wanted = self.column_type(name)
         if frame.has(name):
             found, column = frame.column_type(name), take(frame.column(name, as_labels), slice(None))
@@ -145,9 +146,7 @@ class Batches(Streamed):
     def _pieces(self, parts: int) -> list[Batches]:
         total = sum(part.rows or 1 for part in self._parts)
         pieces = [piece for part in self._parts for piece in part.split(max(1, parts * (part.rows or 1) // total))]
-        count = min(parts, len(pieces))
-        groups = (pieces[len(pieces) * group // count : len(pieces) * (group + 1) // count] for group in range(count))
-        return [self._copy(_parts=group) for group in groups]
+        return [self._copy(_parts=pieces[start:stop]) for start, stop in shares(len(pieces), min(parts, len(pieces)))]
 
     def to_polars(self) -> Any:
         self._ensure_unchanged()
@@ -161,7 +160,7 @@ def _family(column_type: ColumnType) -> str:
 
 
 def _blank(rows: int, as_labels: bool) -> Column:
-    return Labels(np.full(rows, -1, np.int32), np.empty(0, object)) if as_labels else np.full(rows, np.nan)
+    return Labels(np.full(rows, MISSING, np.int32), np.empty(0, object)) if as_labels else np.full(rows, np.nan)
 
 
 def _gathered(chunks: Generator[Chunk], request: Request) -> Iterator[Chunk]:

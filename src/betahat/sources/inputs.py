@@ -5,31 +5,20 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from betahat.errors import BetahatError
-from betahat.sources.attached import Attached
+from betahat.formula.terms import Roles, Terms
 from betahat.sources.base import Source
-from betahat.sources.memory import Frame, Matrices, common_length
-from betahat.sources.opening import as_matrix, is_path, is_scalar, is_table, open_table, shared_index
-from betahat.sources.python_columns import library_of
-
-if TYPE_CHECKING:
-    from betahat.formula.structure import Spec
-
+from betahat.sources.combined import Attached, attach
+from betahat.sources.containers.python_columns import library_of
+from betahat.sources.frames import as_matrix, is_path, is_scalar, is_table, open_matrices, response_names, shared_index
+from betahat.sources.memory import Frame, Matrices
+from betahat.sources.opening import open_table
 
 _LIKE_A_PATH = re.compile(r"\.[a-z][a-z0-9]{1,7}$|\*|^-$|^[.~]*/|/$")
-
-
-class Roles(NamedTuple):
-    """The names of the columns that have a role beside the formula."""
-
-    weights: str | None = None
-    frequency: str | None = None
-    clusters: tuple[str, ...] = ()
 
 
 def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list[str | None]]:
@@ -45,19 +34,11 @@ def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list
     return attach(source, extra), names
 
 
-def attach(source: Source, extra: Mapping[str, Any]) -> Source:
-    if not extra:
-        return source
-    if (joined := source.attached(extra)) is not None:
-        return joined
-    source.require_order(f"Matching {next(iter(extra)).strip('()')} to the rows by position")
-    return Attached(source, Frame(extra, list(extra), shared_index({"the data": source, **extra})))
-
-
 def with_roles(source: Source, weights: Any, frequency: Any, cluster: Any) -> tuple[Source, Roles]:
     if weights is None and frequency is None and cluster is None:
         return source, Roles()
-    clusters = {f"cluster{f' {place + 1}' * bool(place)}": way for place, way in enumerate(_ways(source, cluster))}
+    ways = enumerate(_ways(source, cluster), 1)
+    clusters = {"cluster" if number == 1 else f"cluster {number}": way for number, way in ways}
     source, names = with_columns(source, {"weights": weights, "frequency": frequency} | clusters)
     return source, Roles(names[0], names[1], tuple(dict.fromkeys(name for name in names[2:] if name is not None)))
 
@@ -67,14 +48,13 @@ def _ways(source: Source, cluster: Any) -> list[Any]:
     if cluster is None or isinstance(cluster, str):
         return [] if cluster is None else [cluster]
     if isinstance(cluster, list | tuple):
-        are_names = all(isinstance(way, str) for way in cluster) and (
-            len(cluster) <= 2 or set(cluster) <= set(source.names)
-        )
+        are_texts = all(isinstance(way, str) for way in cluster)
+        are_names = are_texts and (len(cluster) <= 2 or set(cluster) <= set(source.names))
         return list(cluster) if are_names or not is_scalar(cluster[0]) else [cluster]
+    if hasattr(cluster, "columns"):
+        return [cluster[name] for name in cluster.columns]
     if np.ndim(cluster) == 2:
-        return (
-            [cluster[name] for name in cluster.columns] if hasattr(cluster, "columns") else list(np.asarray(cluster).T)
-        )
+        return list(np.asarray(cluster).T)
     return [cluster]
 
 
@@ -86,7 +66,7 @@ def open_arrays(
         raise BetahatError("ols takes a formula and data, as in ols('y ~ x', data), or two arrays, as in ols(X, y).")
     plain = type(x) is np.ndarray and type(y) is np.ndarray
     if not plain and "dask" in (library_of(x), library_of(y)):
-        from betahat.sources.dask_sources import open_dask_arrays
+        from betahat.sources.dask_collections import open_dask_arrays
 
         return open_dask_arrays(x, y, predictors, responses)
     index = None if plain else shared_index({"X": x, "y": y})
@@ -99,53 +79,25 @@ def open_arrays(
         dense = y_matrix if isinstance(y_matrix, np.ndarray) else y_matrix.toarray()
         table.require_order("Matching y to the rows of X")
         return Attached(table, Frame(dict(zip(y_names, dense.T, strict=True)), y_names, index)), y_names, many
-    x_matrix = as_matrix("X", x)
-    x_names = tuple(predictors) or numbered("x", x_matrix.shape[1])
-    if x_matrix.shape[0] != y_matrix.shape[0]:
-        common_length({"X": x_matrix, "y": y_matrix})
-    if len(x_names) != x_matrix.shape[1]:
-        raise BetahatError(f"X has {x_matrix.shape[1]:,} columns, but the model has {len(x_names):,} predictors.")
-    return Matrices([x_matrix, y_matrix], x_names + y_names, index), y_names, many
+    return open_matrices(x, y_matrix, (*predictors, *y_names), index), y_names, many
 
 
-def response_names(y: Any, count: int | None, taken: Sequence[str]) -> tuple[str, ...]:
-    """Its own names if it has them and no predictor does. `count` is None for a 1-D response."""
-    made_up = ("y",) if count is None else numbered("y", count)
-    if type(y) is np.ndarray and not taken:
-        return made_up
-    own = tuple(getattr(y, "columns", ())) if count is not None else (getattr(y, "name", None),)
-    usable = bool(taken) and all(name and isinstance(name, str) for name in own) and len(set(own)) == len(made_up)
-    names = own if usable else made_up
-    while not set(names).isdisjoint(taken):
-        names = tuple(f"{name}_" for name in names)
-    return names
-
-
-def open_more(
-    spec: Spec, predictors: Sequence[str], more: Any, y: Any, weights: Any, frequency: Any, cluster: Any
-) -> Source:
+def open_more(terms: Terms, more: Any, y: Any, weights: Any, frequency: Any, cluster: Any) -> Source:
     """More rows for a model, with its columns under the names that they had in the first rows."""
     if y is None and isinstance(more, tuple) and len(more) == 2 and not is_path(more):
         more, y = more
     if y is None and not is_table(more):
         raise BetahatError("update() takes more rows with named columns, or two arrays, as in update(X, y).")
-    source = (
-        open_table(more) if y is None else open_arrays(more, y, predictors, spec.responses or (spec.types[0][0],))[0]
-    )
+    spec, responses = terms.spec, terms.responses[0].names()[:1]
+    source = open_table(more) if y is None else open_arrays(more, y, terms.predictors, spec.responses or responses)[0]
     source, given = with_roles(source, weights, frequency, cluster)
-    for option, old, new in zip(
-        ("weights", "frequency", "cluster"), (spec.weights, spec.frequency, spec.clusters), given, strict=True
-    ):
+    fitted = {"weights": spec.weights, "frequency": spec.frequency, "cluster": spec.clusters}
+    for (option, old), new in zip(fitted.items(), given, strict=True):
         was_array = bool(old) and (old if isinstance(old, str) else old[-1]).startswith("(")  # type: ignore[index]
         if (new and new != old) or (was_array and not new):
             needed = "an array for the new rows" if was_array else f"the column {old!r}" if old else "none"
             raise BetahatError(f"{option}= must be given as it was for the first rows: {needed}.")
     return source
-
-
-@lru_cache(maxsize=64)
-def numbered(prefix: str, count: int) -> tuple[str, ...]:
-    return tuple(f"{prefix}{number}" for number in range(1, count + 1))
 
 
 def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
@@ -174,9 +126,8 @@ def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
     if len(names) > 1 and matrix.shape == (len(names), 1) and np.ndim(data) == 1:
         matrix, index = matrix.T, None
     if matrix.shape[1] != len(names) and names:
-        raise BetahatError(
-            f"The new data has {matrix.shape[1]:,} columns, but the model has {len(names):,} predictors."
-        )
+        found = f"{matrix.shape[1]:,} columns, but the model has {len(names):,} predictors"
+        raise BetahatError(f"The new data has {found}.")
     return Matrices([matrix], tuple(names), index)
 
 

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from betahat.columns import PLAIN, Chunk, Column, ColumnType, Labels, Request, joined_chunks, labels_of_numbers, take
+from betahat.columns import PLAIN, Chunk, Column, ColumnType, Kind, Labels, Request, labels_of_numbers
 from betahat.core.block import Array
-from betahat.core.engine import wants_kernel
+from betahat.core.engine import Engine
+from betahat.core.folds import Result, State, quietly
 from betahat.core.threads import ordered_map, thread_count
 from betahat.errors import BetahatError, DataChangedError
-from betahat.sources.base import Result, Source, State, quietly
-from betahat.sources.python_columns import values_of
-from betahat.sources.values import Values
+from betahat.sources.base import Source
+from betahat.sources.containers.python_columns import values_of
+from betahat.sources.containers.values import Values
 
 _COPIED_CELLS = 2**19, 2**22  # the fewest and most per chunk, where the columns must be converted
 _LONGEST_CHUNK = 2**23  # so that Ctrl-C is soon heard
@@ -33,14 +34,14 @@ class InMemory(Source):
     def _plan(self, request: Request) -> tuple[list[tuple[int, int]], Callable[[tuple[int, int]], Chunk]]:
         rows, converted, cut = self._slicer(request)
         width = len(request.names) + 1
-        bulk = wants_kernel(rows * width)
+        engine = Engine(rows * width)
 
         def chunk(bounds: tuple[int, int]) -> Chunk:
             made = cut(*bounds)
-            made.bulk = bulk
+            made.engine = engine
             return made
 
-        if not rows or (not bulk and rows <= (request.chunk_rows or rows)):
+        if not rows or (not engine.is_large and rows <= (request.chunk_rows or rows)):
             return [(0, rows)], chunk
         copied = min(max(rows * width // 32, _COPIED_CELLS[0]), _COPIED_CELLS[1])
         most = min(request.chunk_rows or rows, max(1024, copied // converted) if converted else _LONGEST_CHUNK)
@@ -53,10 +54,6 @@ class InMemory(Source):
 
     def on_cluster(self, client: Any) -> Source:
         return self  # sending it to the workers would take longer than folding it here
-
-    def chunks(self, request: Request) -> Iterator[Chunk]:
-        bounds, chunk = self._plan(request)
-        return map(chunk, bounds)
 
     def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
         bounds, chunk = self._plan(request)
@@ -107,7 +104,7 @@ class Frame(InMemory):
         if (name, as_labels) not in self._columns:
             column = self.values(name).column(as_labels)
             if isinstance(column, Labels) and self.may_change:
-                # Numbers are checked by the probe in their moments; labels have none.
+                # Numbers are checked by the checksum in their moments; labels have none.
                 checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
                 if self._label_checksums.setdefault(name, checksum) != checksum:
                     raise DataChangedError
@@ -124,9 +121,7 @@ class Frame(InMemory):
         def cut(start: int, stop: int) -> Chunk:
             if stop - start == rows and not converted:
                 return Chunk(columns, rows)
-            return Chunk(
-                {name: take(column, slice(start, stop)) for name, column in columns.items()}, stop - start, start
-            )
+            return Chunk(columns, rows).part(start, stop)
 
         return rows, converted, cut
 
@@ -145,6 +140,7 @@ class Matrices(InMemory):
         self.names: tuple[str, ...]
         self.names, self.pandas_index = names, pandas_index
         self._matrices = matrices
+        self.matrix_kinds: list[Kind] = ["float32" if matrix.dtype.char in "ef" else "number" for matrix in matrices]
 
     def _place(self, name: str) -> tuple[int, int]:
         index = self.names.index(self.resolve(name))
@@ -155,10 +151,7 @@ class Matrices(InMemory):
         raise AssertionError(name)
 
     def column_type(self, name: str) -> ColumnType:
-        return self.matrix_types()[self._place(name)[0]]
-
-    def matrix_types(self) -> list[ColumnType]:
-        return [PLAIN["float32" if matrix.dtype.char in "ef" else "number"] for matrix in self._matrices]
+        return PLAIN[self.matrix_kinds[self._place(name)[0]]]
 
     def copied(self, request: Request) -> Source:
         copies = [matrix.copy("K") if isinstance(matrix, np.ndarray) else matrix.copy() for matrix in self._matrices]
@@ -209,8 +202,7 @@ def copy_of(source: Source, request: Request) -> Source:
     """The requested columns in memory of their own, which nothing else can change."""
     if (quick := source.copied(request)) is not None:
         return quick
-    whole = joined_chunks(list(source.chunks(request._replace(chunk_rows=None))), request.names)
-    values = {name: Values(source.column_type(name), column) for name, column in whole.columns.items()}
+    values = {name: Values(source.column_type(name), column) for name, column in source.whole(request).items()}
     copy = Frame(values, request.names, may_change=False)
     copy.describe_like(source)
     return copy

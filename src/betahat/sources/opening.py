@@ -2,66 +2,38 @@
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import groupby, islice
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any
 
-import numpy as np
-
-from betahat.columns import Labels, take
-from betahat.core.block import Array
+from betahat.columns import Level
 from betahat.errors import BetahatError
-from betahat.sources.base import Source
-from betahat.sources.memory import Frame
-from betahat.sources.python_columns import as_array, is_masked, library_of, values_of
+from betahat.output import PathLike
+from betahat.sources.base import Origin, Source
+from betahat.sources.containers.python_columns import library_of
+from betahat.sources.files.read_options import ReadOptions, checked_marks, checked_options
+from betahat.sources.frames import in_memory, is_path, is_table
+from betahat.sources.views import WithMissing
 
-_RECORDS_AT_ONCE = 2**16
-
-
-def is_path(data: Any) -> bool:
-    if isinstance(data, list | tuple):
-        return bool(data) and isinstance(data[0], os.PathLike | str) and all(map(is_path, data))
-    return isinstance(data, os.PathLike | str | io.IOBase) or hasattr(type(data), "readinto")
-
-
-def is_table(data: Any) -> bool:
-    """Whether the data has named columns."""
-    if isinstance(data, np.ndarray):
-        return data.dtype.names is not None
-    if isinstance(data, list | tuple):
-        return is_path(data) or (bool(data) and all(isinstance(row, Mapping) or _is_frame(row) for row in data))
-    return isinstance(data, Mapping | Source) or _is_frame(data) or is_path(data) or _is_stream(data)
-
-
-def _is_frame(data: Any) -> bool:
-    return any(hasattr(type(data), marker) for marker in ("columns", "column_names"))
-
-
-def _is_stream(data: Any) -> bool:
-    """Series and arrays have Arrow's interface too, but a shape of one dimension or a type."""
-    is_column = getattr(data, "ndim", 2) == 1 or hasattr(type(data), "dtype") or hasattr(type(data), "type")
-    has_batches = any(hasattr(type(data), marker) for marker in ("__arrow_c_stream__", "to_batches", "to_arrow_reader"))
-    return isinstance(data, Iterator) or (has_batches and not is_column)
+SomeMarks = Level | Iterable[Level] | Mapping[str, Level | Iterable[Level]] | None
 
 
 def open_table(data: Any) -> Source:
     """A source for data with named columns."""
     if isinstance(data, Source):
         return data.reopened()
-    if (frame := _in_memory(data)) is not None:
+    if (frame := in_memory(data)) is not None:
         return frame
     if is_path(data):
-        from betahat.sources.files.reading import read
-
         return read(data)
     if library_of(data) == "dask" and hasattr(data, "columns"):
-        from betahat.sources.dask_sources import DaskFrame
+        from betahat.sources.dask_collections import DaskFrame
 
         return DaskFrame(data)
     if is_table(data):
-        return _open_stream(data)
+        from betahat.sources.queries import open_stream
+
+        return open_stream(data)
     raise BetahatError(
         f"A formula needs data with named columns, not {type(data).__name__}. Pass a path, a dict, "
         "or a pandas, Polars, Arrow or Dask frame; for arrays, call ols(X, y)."
@@ -70,17 +42,13 @@ def open_table(data: Any) -> Source:
 
 def with_missing(source: Source, missing: Any) -> Source:
     """With more values that mean missing. Files are opened again, since their words are judged as they are read."""
-    from betahat.sources.converted import Marked
-    from betahat.sources.files.options import checked_marks
-    from betahat.sources.files.reading import read
-
     if isinstance(missing, str) and missing in ("drop", "raise", "none"):
         raise BetahatError(
             "Rows with a missing value are always left out and counted. missing= lists more such values."
         )
     marks = checked_marks("missing", missing)
     if source.origin is None:
-        return Marked(source, marks)
+        return WithMissing(source, marks)
     paths, options, _ = source.origin
     earlier = options.get("missing", {})
     marks = {column: (*earlier.get(column, ()), *marks.get(column, ())) for column in {**earlier, **marks}}
@@ -89,118 +57,65 @@ def with_missing(source: Source, missing: Any) -> Source:
     return reopened
 
 
-def _in_memory(data: Any) -> Frame | None:
-    if isinstance(data, Mapping):
-        return Frame(data, list(data), shared_index(data))
-    library = library_of(data)
-    if library == "pandas" and data.ndim == 2:
-        return Frame(data, data.columns.tolist(), data.index)
-    if library == "polars" and hasattr(data, "height"):
-        return Frame(data, data.columns)
-    if library == "pyarrow" and hasattr(data, "column_names"):
-        from betahat.sources.arrow_columns import ArrowTables
-
-        return ArrowTables(data.schema).frame(data)
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return Frame(data, data.dtype.names)
-    if isinstance(data, list | tuple) and data and all(map(_is_record, data)):
-        names = list(dict.fromkeys(name for row in data for name in row))
-        return Frame({name: [row.get(name) for row in data] for name in names}, names)
-    return None
+def open_data(data: Any, client: Any, missing: Any = None) -> Source:
+    """A source for data with named columns, read by the client's workers if there is one."""
+    source = open_table(data)
+    if missing is not None:
+        source = with_missing(source, missing)
+    if client is not None and not hasattr(client, "nthreads"):
+        raise BetahatError(f"client= takes a distributed.Client, not {type(client).__name__}.")
+    return source if client is None else source.on_cluster(client)
 
 
-def _is_record(row: Any) -> bool:
-    return isinstance(row, Mapping) and is_scalar(next(iter(row.values()), None))
+def read(
+    path: PathLike | Sequence[PathLike] | IO[Any] | object,
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    skip: int | None = None,
+    date_format: str | None = None,
+    header: bool = True,
+    missing: SomeMarks = None,
+    not_missing: SomeMarks = None,
+) -> Source:
+    """Open CSV, Excel, Parquet, Arrow, Stata, SPSS or SAS data. Every function takes the result as its data.
+
+    Rows are read when they are needed, and only in the columns used. The options settle what a text file or a
+    workbook leaves in doubt; where one is needed, the error names it.
+
+    Args:
+        path: A file, a glob, a folder, a list of those, an open file, or "-" for standard input. For the sake of
+            `missing`, it may also be a frame.
+        sep: The character between fields.
+        decimal: The decimal mark, "." or ",".
+        encoding: The text encoding, such as "cp1250".
+        sheet: The name of a sheet, or its number counted from 1.
+        skip: The number of lines above the table.
+        date_format: A `strptime` format, such as "%d/%m/%Y".
+        header: False if the table has no row of names. Its columns are then `column_1`, `column_2` and so on.
+        missing: More values that mean missing, such as `[-200]`; or those of each column, as in `{"age": [99]}`.
+        not_missing: Marks such as "NA" that are levels, likewise.
+    """
+    given = ReadOptions(sep, decimal, encoding, sheet, skip, date_format, header, missing, not_missing)  # type: ignore[arg-type]
+    options = checked_options(given)
+    if is_table(path) and not is_path(path):
+        source = open_table(path)
+    else:
+        from betahat.sources.files.reading import open_files
+
+        source = open_files(path, options)
+        source.origin = _origin(path, options)
+    return WithMissing(source, options.missing) if options.missing else source
 
 
-def is_scalar(value: Any) -> bool:
-    return isinstance(value, str | bytes) or not getattr(value, "ndim", hasattr(value, "__len__"))
-
-
-def _open_stream(data: Any) -> Source:
-    from betahat.sources import streams
-    from betahat.sources.batches import Batches
-
-    library = library_of(data)
-    if library == "polars" and hasattr(data, "collect_batches"):
-        return Batches([streams.LazyQuery(data)])
-    if library == "duckdb" and hasattr(data, "select"):
-        return Batches([streams.duckdb_query(data)])
-    if library == "pyarrow" and hasattr(data, "scanner"):
-        return Batches([streams.dataset_query(data)])
-    for opener in ("to_arrow_reader", "to_reader"):
-        data = getattr(data, opener)() if hasattr(data, opener) else data
-    batches = streams.arrow_batches(data) if hasattr(data, "__arrow_c_stream__") else data
-    if not isinstance(batches, Iterable):
-        raise BetahatError(f"Cannot read the rows of {type(data).__name__}. Pass a pandas, Polars or Arrow frame.")
-    return Batches([streams.Spooled(_in_frames(batches), _frame_of_stream)])
-
-
-def _in_frames(items: Iterable[Any]) -> Iterator[Any]:
-    """Records that come one by one are gathered into lists."""
-    for are_records, run in groupby(items, _is_record):
-        while are_records and (records := list(islice(run, _RECORDS_AT_ONCE))):
-            yield records
-        yield from run
-
-
-def _frame_of_stream(item: Any) -> Frame:
-    if (frame := _in_memory(item)) is None:
-        raise BetahatError(
-            f"A stream should give frames, dicts of columns or Arrow batches, not {type(item).__name__}."
-        )
-    return frame
-
-
-def shared_index(inputs: Mapping[Any, Any]) -> Any:
-    """The index of the pandas objects among the inputs. They are matched by position, so they must agree."""
-    first, index = None, None
-    for name, values in inputs.items():
-        if isinstance(values, Source):
-            found = values.pandas_index
-        else:
-            found = (
-                getattr(values, "index", None)
-                if type(values) is not np.ndarray and library_of(values) == "pandas"
-                else None
-            )
-        if found is None:
-            continue
-        if index is None:
-            first, index = name, found
-        elif len(found) == len(index) and not found.equals(index):
-            raise BetahatError(
-                f"The index of {name} differs from that of {first}, so their rows may not match. "
-                "Align them with .reindex() or .loc[], or pass .to_numpy() to match by position."
-            )
-    return index
-
-
-def as_matrix(name: str, values: Any) -> Any:
-    """A 2-D array of numbers, dense or sparse; a 1-D input is one column."""
-    library = "" if type(values) is np.ndarray else library_of(values)
-    if library == "scipy":
-        return (values if values.ndim == 2 else values.reshape(-1, 1)).tocsr()
-    if library and not is_table(values):
-        return _numbers(name, values)[:, None]
-    array = values if is_masked(values) else as_array(name, values)
-    if array.ndim not in (1, 2):
-        raise BetahatError(
-            f"{name} has shape {array.shape}, but should have a row per observation, in one or two dimensions."
-        )
-    matrix = array if array.ndim == 2 else array[:, None]
-    if matrix.dtype.kind in "iufb" and not is_masked(matrix):
-        return matrix
-    names = [f"{name}[:, {j}]" if array.ndim == 2 else name for j in range(matrix.shape[1])]
-    return np.column_stack(list(map(_numbers, names, matrix.T)))
-
-
-def _numbers(name: str, values: Any) -> Array:
-    found = values_of(name, values)
-    column = take(found.column(as_labels=False), slice(None))
-    numbers = column.numbers() if isinstance(column, Labels) else column
-    if numbers is None:
-        raise BetahatError(
-            f"{name} holds text, but arrays must hold numbers. For categories, use a formula on a dict or a frame."
-        )
-    return numbers
+def _origin(path: Any, options: ReadOptions) -> Origin | None:
+    """None for a stream, which cannot be opened again."""
+    items = path if isinstance(path, list | tuple) else [path]
+    if any(
+        hasattr(item, "read") or os.fsdecode(item) == "-" or os.fsdecode(item).startswith("/dev/") for item in items
+    ):
+        return None
+    given = {name: value for name, value in options._asdict().items() if value != ReadOptions._field_defaults[name]}
+    return Origin(tuple(os.path.abspath(os.path.expanduser(item)) for item in items), given)

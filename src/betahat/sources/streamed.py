@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import copy
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, pairwise
 from typing import Any, Self
 
-from betahat.columns import Chunk, Request, take
-from betahat.core.engine import wants_kernel
+from betahat.columns import Chunk, Request
+from betahat.core.engine import SMALL_INPUT, Engine
+from betahat.core.folds import Result, quietly
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError
-from betahat.sources.base import Result, Source, quietly
+from betahat.sources.base import Source
 from betahat.sources.files.locating import File
 from betahat.sources.progress import ProgressBar
 
@@ -33,7 +36,7 @@ class Streamed(Source):
 
     @abstractmethod
     def _read(self, request: Request) -> Generator[tuple[Chunk, float | None]]:
-        """At least one chunk, each with the share of the source read so far. `start` is set; `bulk` is not."""
+        """At least one chunk, each with the share of the source read so far. `start` is set; `engine` is not."""
 
     @abstractmethod
     def _pieces(self, parts: int) -> list[Self]:
@@ -58,7 +61,7 @@ class Streamed(Source):
     def on_cluster(self, client: Any) -> Source:
         if not self._files:
             return super().on_cluster(client)
-        from betahat.sources.dask_sources import DaskFiles
+        from betahat.sources.on_dask import DaskFiles
 
         return DaskFiles(self).on_cluster(client)
 
@@ -86,13 +89,15 @@ class Streamed(Source):
         key = (Request(tuple(request.names), frozenset(request.as_labels)), self.first_row)
         with closing(self._watched(request)) as chunks:
             if key in self._cache:
-                first, bulk = self._cache[key], False
+                first, engine = self._cache[key], SMALL_INPUT
             else:
-                first, bulk = _until_bulk(chunks, (len(request.names) + 1) / self._share)
-                if not bulk:
+                first, engine = _until_large(chunks, (len(request.names) + 1) / self._share)
+                if not engine.is_large:
                     self._cache = dict([*self._cache.items(), (key, first)][-_CACHED_REQUESTS:])
-            for chunk in chain(_drained(first), chunks) if bulk else first:
-                yield from _cut(chunk, request.chunk_rows, bulk)
+            for chunk in chain(_drained(first), chunks) if engine.is_large else first:
+                count = math.ceil(chunk.rows / (request.chunk_rows or math.inf)) or 1
+                for start, stop in shares(chunk.rows, count):
+                    yield replace(chunk, engine=engine).part(start, stop)
 
     def _watched(self, request: Request) -> Generator[Chunk]:
         with ProgressBar(self._label) as bar, closing(self._read(request)) as chunks:
@@ -108,33 +113,25 @@ class Streamed(Source):
     def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
         with closing(self.chunks(request)) as chunks:
             first = [next(chunks)]
-            run = ordered_map if first[0].bulk else map
+            run = ordered_map if first[0].engine.is_large else map
             yield from run(lambda chunk: quietly(function, chunk), chain(_drained(first), chunks))
 
 
-def _until_bulk(chunks: Iterator[Chunk], cells_per_row: float) -> tuple[list[Chunk], bool]:
-    """The first chunks, and whether the input is large enough for the kernels."""
-    first, rows = [], 0
-    for chunk in chunks:
+def _until_large(chunks: Iterator[Chunk], cells_per_row: float) -> tuple[list[Chunk], Engine]:
+    """The first chunks: all of them, or enough to show that the input is large."""
+    first, engine = [], SMALL_INPUT
+    while not engine.is_large and (chunk := next(chunks, None)) is not None:
         first.append(chunk)
-        rows += chunk.rows
-        if wants_kernel(rows * cells_per_row):
-            return first, True
-    return first, False
+        engine = Engine(engine.cells + chunk.rows * cells_per_row)
+    return first, engine
+
+
+def shares(size: int, count: int) -> list[tuple[int, int]]:
+    """The bounds of `count` consecutive parts that are about equal."""
+    return list(pairwise(size * part // count for part in range(count + 1)))
 
 
 def _drained(chunks: list[Chunk]) -> Iterator[Chunk]:
     """Let go of each chunk once it is used."""
     while chunks:
         yield chunks.pop(0)
-
-
-def _cut(chunk: Chunk, most: int | None, bulk: bool) -> Iterator[Chunk]:
-    if most is None or chunk.rows <= most:
-        yield Chunk(chunk.columns, chunk.rows, chunk.start, bulk)
-        return
-    count = -(-chunk.rows // most)
-    for part in range(count):
-        start, stop = chunk.rows * part // count, chunk.rows * (part + 1) // count
-        columns = {name: take(column, slice(start, stop)) for name, column in chunk.columns.items()}
-        yield Chunk(columns, stop - start, chunk.start + start, bulk)

@@ -37,10 +37,10 @@ def _combine_block(stage: Stage, shift: Any, weights: Any, target: int, padded: 
 
 
 @kernel
-def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch: int, probe: Any) -> None:
+def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch: int, checksum: Any) -> None:
     """Write a row of `out` per row of `weights`, whose first entry is a constant. Rows left out get NaN.
 
-    An empty `probe` is not wanted, and then clean rows need no staging at all.
+    An empty `checksum` is not wanted, and then clean rows need no staging at all.
     """
     staging.clear_tallies(stage)
     all_rows, screen = len(stage.left_out), len(weights) > 0
@@ -48,7 +48,7 @@ def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch:
     for start in range(0, all_rows, stage.block_rows):
         rows = min(stage.block_rows, all_rows - start)
         padded = staging.pad(rows)
-        staged = len(probe) > 0 or screen or stage.weights != 0 or rows < padded
+        staged = len(checksum) > 0 or screen or stage.weights != 0 or rows < padded
         output = 0
         while output < len(weights):
             if output == 0 and staged:
@@ -61,5 +61,5 @@ def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch:
             for i in range(0 if rows == padded else rows):
                 write(end + 8 * i, read(target + 8 * i))
             output, staged = (output + 1, staged) if finite or staged or output else (0, True)
-    for j in range(len(probe)):
-        probe[j] = lanes.total(load(stage.tallies + j * staging.TALLY + staging.PROBE))
+    for j in range(len(checksum)):
+        checksum[j] = lanes.total(load(stage.tallies + j * staging.TALLY + staging.CHECKSUM))

@@ -149,35 +149,33 @@ def sum_products(
         terms[index] = _address(codes[index]), first_row, -1 if term.multiplies is None else term.multiplies
         first_row += term.cells
     padded = -(-columns // WIDTH) * WIDTH
-    table = np.zeros((2, first_row, padded + -(-(first_row - layout.lead_cells) // WIDTH) * WIDTH))
+    table = np.zeros((2, first_row, padded + -(-(first_row - layout.absorbed_levels) // WIDTH) * WIDTH))
     by_row = _aligned(16 * stage.block_rows * padded, keep) if codes else 0
-    cells = products.Cells(terms, layout.lead_cells, padded, table, _address(table), by_row)
+    cells = products.CellTable(terms, layout.absorbed_levels, padded, table, _address(table), by_row)
 
     bounds = np.array([0, block.rows]) if bounds is None else bounds
     runs = len(bounds) - 1
-    shift, low, high, probe = np.zeros((4, runs, columns))
+    shift, low, high, checksum = np.zeros((4, runs, columns))
     totals = products.Totals(
-        np.zeros((runs, 2, regressors + 1, columns)), shift, low, high, probe, np.zeros(runs, np.int64)
+        np.zeros((runs, 2, regressors + 1, columns)), shift, low, high, checksum, np.zeros(runs, np.int64)
     )
     products.sum_products(stage, tiling, cells, bounds, totals, precise)
     for index, own in layout.cell_slices:
         if layout.coded[index].multiplies is None:
             places = np.arange(own.start, own.stop) - regressors
-            table[:, layout.lead_cells + places, padded + places] = table[:, layout.lead_cells + places, 0]
+            table[:, layout.absorbed_levels + places, padded + places] = table[:, layout.absorbed_levels + places, 0]
     if codes:
-        table = table[..., np.r_[:regressors, padded : padded + first_row - layout.lead_cells, regressors:columns]]
+        table = table[..., np.r_[:regressors, padded : padded + first_row - layout.absorbed_levels, regressors:columns]]
     return totals, table, stage.left_out
 
 
-def combine_columns(block: Block, shift: Array, weights: Array, out: Array, probed: bool) -> tuple[Array, Array]:
-    """Fill `out` (outputs × rows). Return the probe and the rows left out."""
+def combine_columns(block: Block, shift: Array, weights: Array, out: Array) -> tuple[Array, Array]:
+    """Fill `out` (outputs × rows). Return the checksum, if the block has responses, and the rows left out."""
     keep: list[Any] = []
-    stage = _stage(block, keep)
-    probe = np.zeros(len(shift) * probed)
-    combinations.combine_columns(
-        stage, np.array(shift), np.array(weights, order="C"), _address(out), out.strides[0], probe
-    )
-    return probe, stage.left_out
+    stage, checksum = _stage(block, keep), np.zeros(len(shift) if block.layout.responses else 0)
+    shift, weights = np.array(shift), np.array(weights, order="C")
+    combinations.combine_columns(stage, shift, weights, _address(out), out.strides[0], checksum)
+    return checksum, stage.left_out
 
 
 def rows_by_code(codes: Array, starts: Array) -> Array:

@@ -26,11 +26,11 @@ class Tiling(NamedTuple):
     low_part_of: Any  # per input, the row of `Stage.columns` that holds its low part, or -1
 
 
-class Cells(NamedTuple):
+class CellTable(NamedTuple):
     """Factor terms. Each puts one non-zero in a row, so their products are scattered, not multiplied out."""
 
     terms: Any  # per term: address of its int32 codes, its first table row, the input that it multiplies or -1
-    lead_cells: int  # table rows of the first term if that is kept apart, which have no table column
+    absorbed_levels: int  # table rows of the first term if that is kept apart, which have no table column
     padded_columns: int  # the buffer's, rounded up to whole vectors
     table: Any  # high and low part × cell × (padded columns, then cells)
     table_address: int
@@ -44,7 +44,7 @@ class Totals(NamedTuple):
     shift: Any
     low: Any
     high: Any
-    probe: Any
+    checksum: Any
     used: Any
 
 
@@ -222,7 +222,7 @@ def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int, precise: boo
 
 
 @step
-def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, precise: bool) -> None:
+def _scatter(stage: Stage, tiling: Tiling, cells: CellTable, start: int, rows: int, precise: bool) -> None:
     """Add each row to its cells. The buffer is first turned back into rows, so that one is a few vectors."""
     table, row_bytes = cells.table, 8 * cells.padded_columns
     low_rows = cells.by_row + stage.block_rows * row_bytes
@@ -232,7 +232,7 @@ def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, 
             for i in range(0, rows, 2):
                 at = source + column * stage.pitch + 8 * i
                 lanes.transpose_float64(at, stage.pitch, target + i * row_bytes + 8 * column, row_bytes)
-    first_cell_column, to_low = cells.padded_columns - cells.lead_cells, table.strides[0]
+    first_cell_column, to_low = cells.padded_columns - cells.absorbed_levels, table.strides[0]
     for term in range(len(cells.terms)):
         codes, first_cell, multiplies = cells.terms[term, 0] + 4 * start, cells.terms[term, 1], cells.terms[term, 2]
         for i in range(rows):
@@ -265,7 +265,7 @@ def _scatter(stage: Stage, tiling: Tiling, cells: Cells, start: int, rows: int, 
 
 
 @kernel
-def sum_products(stage: Stage, tiling: Tiling, cells: Cells, bounds: Any, totals: Totals, precise: bool) -> None:
+def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Any, totals: Totals, precise: bool) -> None:
     """Total each run of rows between consecutive `bounds`."""
     for run in range(len(bounds) - 1):
         shift, products = totals.shift[run], totals.products[run]
@@ -296,7 +296,7 @@ def sum_products(stage: Stage, tiling: Tiling, cells: Cells, bounds: Any, totals
             at = stage.tallies + j * TALLY
             totals.low[run, j] = lanes.least(load(at + staging.LOW))
             totals.high[run, j] = lanes.most(load(at + staging.HIGH))
-            totals.probe[run, j] = lanes.total(load(at + staging.PROBE))
+            totals.checksum[run, j] = lanes.total(load(at + staging.CHECKSUM))
 
 
 @kernel

@@ -27,7 +27,7 @@ from betahat.core.kernels.lanes import (
 FLOAT64, FLOAT32, INT64, INT32 = range(4)
 ADDRESS, AHEAD, STRIDE, TYPE, COPY, NOW = range(6)
 ALONE, TWO_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
-LOW, HIGH, SUM, PROBE = (BYTES * place for place in range(4))
+LOW, HIGH, SUM, CHECKSUM = (BYTES * place for place in range(4))
 TALLY = 4 * BYTES
 ROW_MULTIPLE = 4 * WIDTH
 _SLAB = 32
@@ -176,7 +176,7 @@ def _shift_clean(
 ) -> None:
     """One column whose rows all have a weight of 1. This loop is the hottest but one, and so has no branches."""
     low = high = centre
-    total = probe0 = probe1 = probe2 = probe3 = splat(0.0)
+    total = check0 = check1 = check2 = check3 = splat(0.0)
     for at in range(0, 8 * padded, 4 * BYTES):
         for line in range(0, 2 * BYTES, 64):
             lanes.prefetch(ahead + (at * stage.staged_quarters >> 2) + line)
@@ -185,11 +185,11 @@ def _shift_clean(
         low = smaller(smaller(smaller(x0, x1), smaller(x2, x3)), low)
         high = larger(larger(larger(x0, x1), larger(x2, x3)), high)
         x0, x1, x2, x3 = x0 - centre, x1 - centre, x2 - centre, x3 - centre
-        probe0, probe1 = fma(x0, load(keys + at), probe0), fma(x1, load(keys + at + BYTES), probe1)
-        probe2, probe3 = fma(x2, load(keys + at + 2 * BYTES), probe2), fma(x3, load(keys + at + 3 * BYTES), probe3)
+        check0, check1 = fma(x0, load(keys + at), check0), fma(x1, load(keys + at + BYTES), check1)
+        check2, check3 = fma(x2, load(keys + at + 2 * BYTES), check2), fma(x3, load(keys + at + 3 * BYTES), check3)
         total = total + ((x0 + x1) + (x2 + x3))
         store_four(target + at, x0, x1, x2, x3)
-    store_four(tally, low, high, total, (probe0 + probe1) + (probe2 + probe3))
+    store_four(tally, low, high, total, (check0 + check1) + (check2 + check3))
 
 
 @step
@@ -198,20 +198,20 @@ def _shift_masked(
 ) -> None:
     """One column of any rows: those left out become the centre, and so zero."""
     low = high = centre
-    total = probe = splat(0.0)
+    total = checksum = splat(0.0)
     for at in range(0, 8 * padded, 2 * BYTES):
         lanes.prefetch(ahead + (at * stage.staged_quarters >> 2))
         r0, r1 = load(stage.values + at), load(stage.values + at + BYTES)
         x0, x1 = where_positive(r0, load(source + at), centre), where_positive(r1, load(source + at + BYTES), centre)
         low, high = smaller(smaller(x0, x1), low), larger(larger(x0, x1), high)
         x0, x1 = x0 - centre, x1 - centre
-        probe = probe + fma(x0, load(keys + at), x1 * load(keys + at + BYTES))
+        checksum = checksum + fma(x0, load(keys + at), x1 * load(keys + at + BYTES))
         if weigh:
             x0, x1 = x0 * r0, x1 * r1
         total = total + fma(x0, r0, x1 * r1)
         store(target + at, x0)
         store(target + at + BYTES, x1)
-    store_four(tally, low, high, total, probe)
+    store_four(tally, low, high, total, checksum)
 
 
 @step
@@ -223,18 +223,18 @@ def _shift_columns(
     first_key = 8 * ((stage.first_position + start) % KEY_PERIOD)
     keys, drift = stage.all_keys + first_key, splat((stage.first_position + start) // KEY_PERIOD * KEY_DRIFT)
     if masked or stage.weights:
-        weight = probe = zero
+        weight = checksum = zero
         for at in range(0, 8 * padded, BYTES):
             root = load(stage.values + at)
             key = (load(keys + at) + drift) * root
             store(stage.keys + at, key)
-            weight, probe = fma(root, root, weight), probe + key
+            weight, checksum = fma(root, root, weight), checksum + key
         keys, drift = stage.keys, zero
     else:
         weight = splat(padded / WIDTH)
-        probe = splat((read(stage.key_sums + first_key + 8 * padded) - read(stage.key_sums + first_key)) / WIDTH)
+        checksum = splat((read(stage.key_sums + first_key + 8 * padded) - read(stage.key_sums + first_key)) / WIDTH)
     store(stage.pending + SUM, weight)
-    store(stage.pending + PROBE, probe)
+    store(stage.pending + CHECKSUM, checksum)
     health = zero
     for j in range(stage.inputs):
         source, target = stage.columns[j, NOW], stage.values + (j + 1) * stage.pitch
@@ -252,7 +252,7 @@ def _shift_columns(
         store(kept + LOW, smaller(load(kept + LOW), load(pending + LOW)))
         store(kept + HIGH, larger(load(kept + HIGH), load(pending + HIGH)))
         store(kept + SUM, load(kept + SUM) + load(pending + SUM))
-        store(kept + PROBE, load(kept + PROBE) + fma(drift, load(pending + SUM), load(pending + PROBE)))
+        store(kept + CHECKSUM, load(kept + CHECKSUM) + fma(drift, load(pending + SUM), load(pending + CHECKSUM)))
     return True
 
 
@@ -262,7 +262,7 @@ def clear_tallies(stage: Stage) -> None:
         store(at + LOW, splat(np.inf))
         store(at + HIGH, splat(-np.inf))
         store(at + SUM, splat(0.0))
-        store(at + PROBE, splat(0.0))
+        store(at + CHECKSUM, splat(0.0))
 
 
 @step

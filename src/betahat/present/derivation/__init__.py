@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import Any
 
+from betahat.fitting.model import Model
+from betahat.fitting.passes import DataPass
+from betahat.inference.intervals import VaryingSpread
 from betahat.present.derivation.closing import meaning_step, residual_step, verification_step
+from betahat.present.derivation.context import Context, Step
 from betahat.present.derivation.line import line_steps, single_steps
 from betahat.present.derivation.matrices import matrix_steps
-from betahat.present.derivation.opening import loss_step, model_step
-from betahat.present.derivation.prediction import prediction_step
-from betahat.present.derivation.sheet import Sheet, Step
+from betahat.present.derivation.new_row import prediction_step
+from betahat.present.derivation.problem import loss_step, model_step
 from betahat.present.derivation.uncertainty import error_step
-from betahat.present.document import Heading, Page
+from betahat.present.document import Heading
+from betahat.present.page import Page
 from betahat.sources.base import Source
-
-if TYPE_CHECKING:
-    from betahat.fit import Fit
 
 
 class Derivation(Page):
@@ -29,18 +31,17 @@ class Derivation(Page):
     """
 
     def __init__(self, steps: Sequence[Step], numbers: Mapping[str, Any]) -> None:
-        super().__init__(
-            part for place, step in enumerate(steps, 1) for part in (Heading(f"{place}. {step.title}"), *step.parts)
-        )
+        numbered = ((Heading(f"{place}. {step.title}"), *step.parts) for place, step in enumerate(steps, 1))
+        super().__init__(chain.from_iterable(numbered))
         self.steps, self.numbers = list(steps), dict(numbers)
 
 
-def derive(fit: Fit, new: Source | None) -> Derivation:
+def derive(model: Model, rows: DataPass | None, new: Source | None, spread: VaryingSpread | None) -> Derivation:
     """Work through a fit, and through its prediction for the first of the `new` rows."""
-    sheet = Sheet(fit)
-    solve = line_steps if sheet.is_line else single_steps if sheet.is_single else matrix_steps
-    steps = [model_step(sheet), loss_step(sheet), *solve(sheet)]
-    steps += [step(sheet) for step in (residual_step, verification_step, meaning_step, error_step)]
+    context = Context(model, rows)
+    solve = line_steps if context.is_line else single_steps if context.is_single else matrix_steps
+    steps = [model_step(context), loss_step(context), *solve(context)]
+    steps += [step(context) for step in (residual_step, verification_step, meaning_step, error_step)]
     if new is not None:
-        steps.append(prediction_step(sheet, new))
-    return Derivation(steps, sheet.numbers | {"columns": sheet.shown})
+        steps.append(prediction_step(context, new, spread))
+    return Derivation(steps, context.numbers | {"columns": context.shown})

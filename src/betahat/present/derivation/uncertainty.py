@@ -6,14 +6,13 @@ import math
 
 import numpy as np
 
+from betahat.core.distributions import t_critical
 from betahat.formatting import interval, number
-from betahat.inference.distributions import t_critical
+from betahat.present.derivation.context import Context, Step
 from betahat.present.derivation.figures import base, figure
-from betahat.present.derivation.sheet import Sheet, Step
 from betahat.present.document import Paragraph, Part
 from betahat.present.notation import equation, mixed, say
 
-LEVEL = 0.95
 _MEATS = {
     "HC0": ("Σ u_i~u_i^T", ""),
     "HC1": (r"\frac{n}{n − k} Σ u_i~u_i^T", ""),
@@ -37,9 +36,9 @@ _MEATS = {
 }
 
 
-def error_step(sheet: Sheet) -> Step:
+def error_step(context: Context) -> Step:
     """From the SSE to standard errors and an interval."""
-    model, fit = sheet.model, sheet.fit
+    model = context.model
     if not model.has_noise:
         why = (
             "With an SSE of 0, the residuals show no noise. The standard errors are 0, and t and p are withheld."
@@ -48,8 +47,8 @@ def error_step(sheet: Sheet) -> Step:
             "no standard errors or ranges."
         )
         return Step("Standard errors", [say(why)])
-    sheet.record(sigma=sheet.sigma, classical_se=[sheet.classical_se(j) or math.nan for j in sheet.shown])
-    noise = "the noise in a row of weight 1" if sheet.structure.spec.weights else "the noise"
+    context.record(sigma=context.sigma, classical_se=[context.classical_se(j) or math.nan for j in context.shown])
+    noise = "the noise in a row of weight 1" if context.terms.spec.weights else "the noise"
     parts: list[Part] = [
         say(
             "Other rows would have given other coefficients. To say by how much, first estimate $s$, the size of #. "
@@ -60,71 +59,71 @@ def error_step(sheet: Sheet) -> Step:
         ),
         equation(
             r"s = \sqrt{\frac{SSE}{n − k}} = \sqrt{\frac{#}{#}} = #",
-            figure(sheet.working.sse),
+            figure(context.sums.sse),
             f"{model.df_resid:,}",
-            figure(sheet.sigma),
+            figure(context.sigma),
         ),
-        *_classical_errors(sheet),
+        *_classical_errors(context),
     ]
-    if fit.choice.kind != "classical":
-        parts += _robust_errors(sheet)
-    usable = [j for j in sheet.shown if np.isfinite(sheet.se[j])]
+    if context.is_robust:
+        parts += _robust_errors(context)
+    usable = [j for j in context.shown if np.isfinite(context.se[j])]
     if usable:
-        parts += _interval(sheet, next((j for j in usable if not sheet.is_intercept(j)), usable[0]))
+        parts += _interval(context, next((j for j in usable if not context.is_intercept(j)), usable[0]))
     return Step("Standard errors", parts)
 
 
-def _classical_errors(sheet: Sheet) -> list[Part]:
-    working, s = sheet.working, figure(sheet.sigma)
-    spread = "a variance in proportion to 1 over their weight" if sheet.structure.spec.weights else "the same spread"
+def _classical_errors(context: Context) -> list[Part]:
+    sums, s = context.sums, figure(context.sigma)
+    spread = "a variance in proportion to 1 over their weight" if context.terms.spec.weights else "the same spread"
     assumption = f"If the errors are independent and have {spread}, that noise passes into the coefficients like this"
-    if sheet.is_line:
-        sxx = figure(working.centred(1, 1))
-        values = s, figure(working.total_weight), base(figure(working.mean(1))), sxx
+    if context.is_line:
+        sxx = figure(sums.centred(1, 1))
+        values = s, figure(sums.total_weight), base(figure(sums.mean(1))), sxx
         return [
             say("#:", assumption),
             equation(
-                r"SE(b_1) = \frac{s}{\sqrt{S_{xx}}} = \frac{#}{\sqrt{#}} = #", s, sxx, figure(sheet.classical_se(1))
+                r"SE(b_1) = \frac{s}{\sqrt{S_{xx}}} = \frac{#}{\sqrt{#}} = #", s, sxx, figure(context.classical_se(1))
             ),
-            sheet.equation(
+            context.equation(
                 r"SE(b_0) = s \sqrt{\frac{1}{N} + \frac{\bar{x}^2}{S_{xx}}} = # \sqrt{\frac{1}{#} + \frac{#^2}{#}} = #",
                 *values,
-                figure(sheet.classical_se(0)),
+                figure(context.classical_se(0)),
             ),
         ]
-    if sheet.is_single:
+    if context.is_single:
         template = (
-            r"SE(b_0) = \frac{s}{\sqrt{N}}" if sheet.structure.intercept else r"SE(b_1) = \frac{s}{\sqrt{Σ @x_i^2}}"
+            r"SE(b_0) = \frac{s}{\sqrt{N}}" if context.terms.intercept else r"SE(b_1) = \frac{s}{\sqrt{Σ @x_i^2}}"
         )
-        shown = s, figure(working.product(0, 0)), figure(sheet.classical_se(0))
-        return [say("#:", assumption), sheet.equation(template + r" = \frac{#}{\sqrt{#}} = #", *shown)]
+        shown = s, figure(sums.product(0, 0)), figure(context.classical_se(0))
+        return [say("#:", assumption), context.equation(template + r" = \frac{#}{\sqrt{#}} = #", *shown)]
     rows = [
         ["aliased", ""]
-        if (inverse := working.inverse_diagonal[j]) is None
-        else [figure(inverse), figure(sheet.classical_se(j))]
-        for j in sheet.shown
+        if (inverse := sums.inverse_diagonal[j]) is None
+        else [figure(inverse), figure(context.classical_se(j))]
+        for j in context.shown
     ]
-    without = ", without the aliased columns" * bool(sheet.model.aliased.any())
+    without = ", without the aliased columns" * bool(context.model.aliased.any())
     return [
-        sheet.say("#, where $c_j$ is on the diagonal of $(X'X)^{−1}$#:", assumption, without),
+        context.say("#, where $c_j$ is on the diagonal of $(X'X)^{−1}$#:", assumption, without),
         equation(r"SE(b_j) = s \sqrt{c_j}"),
-        sheet.per_coefficient([mixed("$c_j$"), "Standard error"], rows),
+        context.per_coefficient([mixed("$c_j$"), "Standard error"], rows),
     ]
 
 
-def _robust_errors(sheet: Sheet) -> list[Part]:
-    covariance, se = sheet.fit.covariances[0], sheet.se
+def _robust_errors(context: Context) -> list[Part]:
+    covariance, se = context.model.covariance, context.se
     meat, remark = _MEATS[covariance.kind]
-    copies = " A row with a count enters once for each copy." * (sheet.structure.spec.frequency is not None)
-    weight = "its weight and " * (sheet.structure.spec.weights is not None)
+    copies = " A row with a count enters once for each copy." * (context.terms.spec.frequency is not None)
+    weight = "its weight and " * (context.terms.spec.weights is not None)
     rows = [
         ["aliased", ""]
-        if sheet.model.aliased[j]
-        else [figure(sheet.classical_se(j)), figure(se[j]) if se[j] == se[j] else "withheld"]
-        for j in sheet.shown
+        if context.model.aliased[j]
+        else [figure(context.classical_se(j)), figure(se[j]) if se[j] == se[j] else "withheld"]
+        for j in context.shown
     ]
     design = " The matrix $X$ has a row for each observation and a column for each coefficient." * (
-        sheet.is_line or sheet.is_single
+        context.is_line or context.is_single
     )
     return [
         say(
@@ -133,33 +132,33 @@ def _robust_errors(sheet: Sheet) -> list[Part]:
             f"$V$, whose filling $M$ comes from the residuals themselves.{design}",
             covariance.label,
         ),
-        sheet.equation("V = (X'X)^{−1} M (X'X)^{−1}"),
+        context.equation("V = (X'X)^{−1} M (X'X)^{−1}"),
         equation(f"M = {meat}"),
         say(f"A row's score $u_i$ is its row of $X$ times {weight}its residual.{remark}{copies}"),
-        sheet.per_coefficient(["Classical", covariance.kind], rows),
+        context.per_coefficient(["Classical", covariance.kind], rows),
         *(Paragraph(note, "quiet") for note in covariance.notes),
     ]
 
 
-def _interval(sheet: Sheet, column: int) -> list[Part]:
-    term = sheet.fit.tidy_columns(LEVEL)
-    df, t = float(term["df"][column]), float(t_critical(LEVEL, term["df"][column]))
+def _interval(context: Context, column: int) -> list[Part]:
+    term = context.model.estimates()
+    df, t = float(term["df"][column]), float(t_critical(0.95, term["df"][column]))
     if not math.isfinite(t):
         return []
-    normal = " That is exact for normal errors, and close with many rows." * (sheet.fit.choice.kind == "classical")
+    normal = " That is exact for normal errors, and close with many rows." * (not context.is_robust)
     return [
         say(
             "A 95% interval reaches $t$ standard errors to each side, where $t$ comes from Student's "
             f"distribution with # degrees of freedom.{normal} For #, it runs from #:",
             figure(df) if df == int(df) else number(df, 3),
-            sheet.names[column],
+            context.names[column],
             interval(term["low"][column], term["high"][column]),
         ),
         equation(
             "# ± t × SE(#) = # ± # × #",
-            sheet.b(column),
-            sheet.b(column),
-            sheet.coefficient(column),
+            context.b(column),
+            context.b(column),
+            context.coefficient(column),
             figure(t),
             figure(term["se"][column]),
         ),

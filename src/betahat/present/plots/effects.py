@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,50 +14,47 @@ from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, GREEN, PANEL, PURPLE, VERMILION, Picture, short
-from betahat.present.plots.clouds import cloud, sample_note, smoothed, trend
-from betahat.present.plots.scenes import Scene
-
-if TYPE_CHECKING:
-    from betahat.fit import Fit
+from betahat.present.plots.reference_grid import ReferenceGrid
+from betahat.present.plots.scatter import sample_note, scatter, smoothed, trend
+from betahat.present.verdicts import Checks
 
 _GROUP_STYLES = (BLUE, "o"), (VERMILION, "^"), (GREEN, "s"), (PURPLE, "D")
 _MOST_NAMED_LEVELS, _MOST_PARTIALS = 16, 12
+Band = dict[str, Array]  # the columns of `predict_interval`
 _MEAN_LABEL = "95% interval for the mean"
 
 
-def fit_picture(fit: Fit, width: float = 7.0) -> Picture:
+def fit_picture(checks: Checks, width: float = 7.0) -> Picture:
     """The data with the fit and both bands: along the predictor if there is one, else along the fitted value."""
-    scene, figure = Scene(fit), canvas.picture(width, 3.2 + width / 5)
-    axes, names = canvas.panel(figure), scene.structure.predictors
-    numeric = [name for name in names if not scene.is_factor(name)]
-    factors = [name for name in names if scene.is_factor(name)]
-    response = short(scene.response, 22)
+    reference, figure = ReferenceGrid(checks), canvas.picture(width, 3.2 + width / 5)
+    axes, names = canvas.panel(figure), reference.terms.predictors
+    numeric = [name for name in names if not reference.is_factor(name)]
+    factors = [name for name in names if reference.is_factor(name)]
+    response = short(reference.response, 22)
     try:
         if len(names) == 1:
-            entries = _along(axes, scene, names[0], scene.observed, with_range=True)
+            entries = _along(axes, reference, names[0], reference.observed, with_range=True)
             heading = f"{response} against {short(names[0], 22)}"
-        elif len(numeric) == len(factors) == 1 and len(scene.levels(factors[0])[0]) <= len(_GROUP_STYLES):
-            entries = _by_group(axes, scene, numeric[0], factors[0])
+        elif len(numeric) == len(factors) == 1 and len(reference.levels(factors[0])[0]) <= len(_GROUP_STYLES):
+            entries = _by_group(axes, reference, numeric[0], factors[0])
             heading = f"{response} against {short(numeric[0], 16)}, by {short(factors[0], 12)}"
         elif not names:
-            entries, heading = _by_row(axes, scene), f"{response} and its mean"
+            entries, heading = _by_row(axes, reference), f"{response} and its mean"
         else:
             entries = {}
     except BetahatError:  # the formula is undefined somewhere between the rows
         figure.clear()
         axes, entries = canvas.panel(figure), {}
     if not entries:
-        entries, heading = _against_fitted(axes, scene), f"{response}: observed against fitted"
+        entries, heading = _against_fitted(axes, reference), f"{response}: observed against fitted"
     canvas.title(axes, heading)
-    axes.set_ylabel(short(scene.response))
+    axes.set_ylabel(short(reference.response))
     canvas.legend(axes, entries, loc="best")
-    canvas.footnote(figure, sample_note(scene.sample))
+    canvas.footnote(figure, sample_note(reference.sample))
     return figure
 
 
-def _curve(
-    axes: Axes, x: Array, mean: dict[str, Array], one: dict[str, Array] | None, colour: str, strength: float = 1
-) -> list[Any]:
+def _curve(axes: Axes, x: Array, mean: Band, one: Band | None, colour: str, strength: float = 1) -> list[Any]:
     """The line, then whichever bands the fit has noise enough for."""
     drawn: list[Any] = axes.plot(x, mean["prediction"], color=colour, linewidth=2, zorder=4)
     for band, alpha in ((mean, 0.3), (one, 0.11)):
@@ -66,54 +63,44 @@ def _curve(
     return drawn
 
 
-def _along(axes: Axes, scene: Scene, name: str, y: Array, with_range: bool) -> dict[str, Any]:
+def _along(axes: Axes, reference: ReferenceGrid, name: str, y: Array, with_range: bool) -> dict[str, Any]:
     """Dots of height `y`, and the fit as this predictor alone varies."""
     varied: Column
-    if scene.is_factor(name):
-        labels, rows, places = scene.levels(name)
-        varied, count = scene.at_rows(name, rows), len(rows)
+    if reference.is_factor(name):
+        rows = reference.levels(name)[1]
+        varied, count = reference.at_rows(name, rows), len(rows)
     else:
-        varied = grid = scene.grid(scene.numbers(name))
+        varied = grid = reference.grid(reference.numbers(name))
         count = len(grid)
-    mean = scene.predictions({name: varied}, count)
-    one = scene.predictions({name: varied}, count, "prediction") if with_range else None
-    if scene.is_factor(name):
-        drawn = _by_level(axes, scene, name, labels, places, y, mean, one)
+    mean = reference.predictions({name: varied}, count)
+    one = reference.predictions({name: varied}, count, "prediction") if with_range else None
+    if reference.is_factor(name):
+        drawn = _by_level(axes, reference, name, y, mean, one)
     else:
-        cloud(axes, scene.sample, scene.numbers(name), y)
+        scatter(axes, reference.sample, reference.numbers(name), y)
         drawn = _curve(axes, grid, mean, one, BLUE)
-        _name_x(axes, scene, name)
-    return dict(zip(("Fit", _MEAN_LABEL, scene.range_label()), drawn, strict=False))
+        _name_x(axes, reference, name)
+    return dict(zip(("Fit", _MEAN_LABEL, reference.range_label()), drawn, strict=False))
 
 
-def _name_x(axes: Axes, scene: Scene, name: str) -> None:
+def _name_x(axes: Axes, reference: ReferenceGrid, name: str) -> None:
     axes.set_xlabel(short(name, 44))
-    if scene.structure.kinds[name] == "date":  # Matplotlib also counts days from 1970
+    if reference.terms.kinds[name] == "date":  # Matplotlib also counts days from 1970
         axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def _by_level(
-    axes: Axes,
-    scene: Scene,
-    name: str,
-    labels: Array,
-    places: Array,
-    y: Array,
-    mean: dict[str, Array],
-    one: dict[str, Array] | None,
-) -> list[Any]:
+def _by_level(axes: Axes, reference: ReferenceGrid, name: str, y: Array, mean: Band, one: Band | None) -> list[Any]:
+    labels, _, places = reference.levels(name)
     count = len(labels)
     if count > _MOST_NAMED_LEVELS:
         order = np.argsort(mean["prediction"], kind="stable")
-        cloud(axes, scene.sample, np.argsort(order)[places], y)
+        scatter(axes, reference.sample, np.argsort(order)[places], y)
         axes.set(xticks=[], xlabel=f"{short(name, 20)}: {count:,} levels, from lowest to highest")
-        ordered = [
-            None if band is None else {key: values[order] for key, values in band.items()} for band in (mean, one)
-        ]
-        return _curve(axes, np.arange(count), ordered[0] or mean, ordered[1], BLUE)
+        low_to_high = [band and {key: values[order] for key, values in band.items()} for band in (mean, one)]
+        return _curve(axes, np.arange(count), low_to_high[0] or mean, low_to_high[1], BLUE)
     spots = np.arange(count)
-    cloud(axes, scene.sample, places + np.random.default_rng(0).uniform(-0.18, 0.18, len(places)), y)
+    scatter(axes, reference.sample, places + np.random.default_rng(0).uniform(-0.18, 0.18, len(places)), y)
     drawn: list[Any] = [axes.hlines(mean["prediction"], spots - 0.32, spots + 0.32, color=BLUE, linewidth=2, zorder=4)]
     for band, alpha in ((mean, 0.3), (one, 0.11)):
         if band is not None and (band["high"] > band["low"]).any():
@@ -127,64 +114,61 @@ def _by_level(
     return drawn
 
 
-def _by_group(axes: Axes, scene: Scene, name: str, factor: str) -> dict[str, Any]:
-    (labels, rows, places), x, entries = scene.levels(factor), scene.numbers(name), {}
+def _by_group(axes: Axes, reference: ReferenceGrid, name: str, factor: str) -> dict[str, Any]:
+    (labels, rows, places), x, entries = reference.levels(factor), reference.numbers(name), {}
     for place, (label, (colour, marker)) in enumerate(zip(labels.tolist(), _GROUP_STYLES, strict=False)):
         own = places == place
-        grid = scene.grid(x[own])
-        varied = {name: grid, factor: scene.at_rows(factor, np.full(len(grid), rows[place]))}
-        mean, one = (scene.predictions(varied, len(grid), kind) for kind in ("mean", "prediction"))
+        grid = reference.grid(x[own])
+        varied = {name: grid, factor: reference.at_rows(factor, np.full(len(grid), rows[place]))}
+        mean, one = (reference.predictions(varied, len(grid), kind) for kind in ("mean", "prediction"))
         line, *bands = _curve(axes, grid, mean, one, colour, 0.7)
-        canvas.dots(axes, x[own], scene.observed[own], colour, len(x), marker=marker)
+        canvas.dots(axes, x[own], reference.observed[own], colour, len(x), marker=marker)
         text = f"{short(factor, 12)} = {short(level_text(label), 24)}"
         entries[text + " " * place * (text in entries)] = (line, *axes.plot([], [], marker, color=colour, markersize=5))
-    _name_x(axes, scene, name)
-    return entries | dict(zip((_MEAN_LABEL, scene.range_label()), bands, strict=False))
+    _name_x(axes, reference, name)
+    return entries | dict(zip((_MEAN_LABEL, reference.range_label()), bands, strict=False))
 
 
-def _by_row(axes: Axes, scene: Scene) -> dict[str, Any]:
-    rows = scene.sample.positions + 1.0
-    cloud(axes, scene.sample, rows, scene.observed)
+def _by_row(axes: Axes, reference: ReferenceGrid) -> dict[str, Any]:
+    rows = reference.sample.positions + 1.0
+    scatter(axes, reference.sample, rows, reference.observed)
     axes.set_xlabel("Row")
-    drawn = _curve(axes, rows[[0, -1]], scene.predictions({}, 2), scene.predictions({}, 2, "prediction"), BLUE)
-    return dict(zip(("Fit", _MEAN_LABEL, scene.range_label()), drawn, strict=False))
+    drawn = _curve(axes, rows[[0, -1]], reference.predictions({}, 2), reference.predictions({}, 2, "prediction"), BLUE)
+    return dict(zip(("Fit", _MEAN_LABEL, reference.range_label()), drawn, strict=False))
 
 
-def _against_fitted(axes: Axes, scene: Scene) -> dict[str, Any]:
+def _against_fitted(axes: Axes, reference: ReferenceGrid) -> dict[str, Any]:
     """Rows with one fitted value differ in their other columns, so the bands have their average width."""
-    sample, fitted = scene.sample, scene.sample.fitted
-    axes.set_xlabel(f"Fitted {short(scene.response)}")
-    cloud(axes, sample, fitted, scene.observed)
+    sample, fitted = reference.sample, reference.sample.fitted
+    axes.set_xlabel(f"Fitted {short(reference.response)}")
+    scatter(axes, sample, fitted, reference.observed)
     grid = np.linspace(fitted.min(), fitted.max(), 100)
     if np.ptp(fitted) <= 1e-14 * np.abs(fitted).max():
-        grid = fitted[0] + np.linspace(-0.5, 0.5, 2) * (np.ptp(scene.observed) or 1.0)
-    bands = []
+        grid = fitted[0] + np.linspace(-0.5, 0.5, 2) * (np.ptp(reference.observed) or 1.0)
+    bands, predictors = [], {name: sample.columns[name] for name in reference.terms.predictors}
     for kind in ("mean", "prediction"):
-        found = scene.predictions(
-            {name: sample.columns[name] for name in scene.structure.predictors}, len(fitted), kind
-        )
-        reach = np.interp(
-            grid, *smoothed(fitted, (found["high"] - found["low"]) / 2, np.maximum(sample.copies, 1e-9), 0.5)
-        )
+        found = reference.predictions(predictors, len(fitted), kind)
+        reaches = (found["high"] - found["low"]) / 2
+        reach = np.interp(grid, *smoothed(fitted, reaches, np.maximum(sample.copies, 1e-9), 0.5))
         bands.append({"prediction": grid, "low": grid - reach, "high": grid + reach})
-    labels = "Observed = fitted", f"Typical {_MEAN_LABEL}", f"Typical {scene.range_label()}"
+    labels = "Observed = fitted", f"Typical {_MEAN_LABEL}", f"Typical {reference.range_label()}"
     return dict(zip(labels, _curve(axes, grid, bands[0], bands[1], BLUE), strict=False))
 
 
-def partial_names(fit: Fit, most: int = _MOST_PARTIALS) -> list[str]:
+def partial_names(checks: Checks, most: int = _MOST_PARTIALS) -> list[str]:
     """The predictors worth a panel: any that the linearity check blames, then those with the clearest effects."""
-    design, blamed = fit.model.design, fit.check()["linearity"].columns
+    design, blamed = checks.model.design, checks["linearity"].columns
     strength: dict[str, float] = {}
-    for coefficient, t in zip(design.coefficients, np.nan_to_num(np.abs(np.ravel(fit.t))), strict=True):
-        for node in design.structure.terms[coefficient.term] if coefficient.term >= 0 else ():
+    for coefficient, t in zip(design.coefficients, np.nan_to_num(np.abs(checks.model.estimates()["t"])), strict=True):
+        for node in coefficient.term:
             strength |= {name: max(strength.get(name, 0.0), t) for name in node.names()}
     chosen = sorted(strength, key=lambda name: (name not in blamed, -strength[name]))[:most]
     return [name for name in strength if name in chosen]
 
 
-def partial_picture(fit: Fit, names: list[str] | None = None) -> Picture:
+def partial_picture(checks: Checks, names: list[str] | None = None) -> Picture:
     """For each predictor: the fit as it alone varies, with each row's residual added."""
-    scene, shown = Scene(fit), names or partial_names(fit)
+    reference, shown = ReferenceGrid(checks), names or partial_names(checks)
     if not shown:
         raise BetahatError("The model has no predictor, so there are no partial residuals. Try kind='fit'.")
     across = 2 if len(shown) == 4 else min(len(shown), 3)
@@ -193,13 +177,13 @@ def partial_picture(fit: Fit, names: list[str] | None = None) -> Picture:
     for place, name in enumerate(shown):
         axes = canvas.panel(figure, down, across, place + 1)
         try:
-            _partial(axes, scene, name)
+            _partial(axes, reference, name)
         except BetahatError:
             canvas.say_instead(axes, "The formula is undefined\nwhen this predictor varies alone.")
         canvas.title(axes, short(name, 34))
-    notes = [sample_note(scene.sample)]
+    notes = [sample_note(reference.sample)]
     if names is None:
-        total = len(scene.structure.predictors)
+        total = len(reference.terms.predictors)
         notes += [
             "Solid: the fit, with any other predictors at typical values.",
             "Dots: that, plus each row's residual. Dashed: their trend.",
@@ -209,15 +193,15 @@ def partial_picture(fit: Fit, names: list[str] | None = None) -> Picture:
     return figure
 
 
-def _partial(axes: Axes, scene: Scene, name: str) -> None:
-    sample = scene.sample
-    y = scene.predictions({name: sample.columns[name]}, len(sample.fitted))["prediction"] + sample.residual
+def _partial(axes: Axes, reference: ReferenceGrid, name: str) -> None:
+    sample = reference.sample
+    y = reference.predictions({name: sample.columns[name]}, len(sample.fitted))["prediction"] + sample.residual
     if np.isnan(y).mean() > 0.5:
         canvas.say_instead(axes, "The data cannot tell what happens\nwhen this predictor varies alone.")
         return
-    _along(axes, scene, name, y, with_range=False)
-    if not scene.is_factor(name):
-        trend(axes, sample, scene.numbers(name), y, linestyle=(0, (3, 1.5)), linewidth=1.6)
-    axes.set_ylabel(f"{short(scene.response, 20)}, adjusted")
+    _along(axes, reference, name, y, with_range=False)
+    if not reference.is_factor(name):
+        trend(axes, sample, reference.numbers(name), y, linestyle=(0, (3, 1.5)), linewidth=1.6)
+    axes.set_ylabel(f"{short(reference.response, 20)}, adjusted")
     if axes.get_xlabel() == short(name, 44):  # the title names it
         axes.set_xlabel("")

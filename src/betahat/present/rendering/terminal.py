@@ -54,15 +54,15 @@ def _run_on(before: Part, part: Part) -> bool:
 
 
 def _equation_lines(equation: Equation, width: int) -> list[str]:
-    from betahat.present.mathematics import side_by_side, text_width
+    from betahat.present.mathematics import joined_blocks, text_width
 
     first, *rest = (piece.plain() for piece in equation.formula.pieces())
     blocks, hanging = [first], " " * min(text_width(first), 8)
     for piece in rest:
         if text_width(blocks[-1]) + text_width(piece) <= width:
-            blocks[-1] = side_by_side([blocks[-1], piece])
+            blocks[-1] = joined_blocks([blocks[-1], piece])
         else:
-            blocks += [""] * ("\n" in piece) + [side_by_side([hanging, piece])]
+            blocks += [""] * ("\n" in piece) + [joined_blocks([hanging, piece])]
     return [line.rstrip() for block in blocks for line in block.split("\n")]
 
 

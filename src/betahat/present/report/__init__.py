@@ -6,31 +6,33 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from betahat import __version__, output
-from betahat.checks import Checks, Remedy
+from betahat.checks.variance_function import shown_spread
 from betahat.errors import BetahatError
+from betahat.fitting.passes import DataPass
 from betahat.formatting import number, share
-from betahat.present import summary, verdicts
+from betahat.inference.intervals import Intervals
 from betahat.present.account import rows_line
+from betahat.present.commands import python_lines, shell_lines
 from betahat.present.derivation import derive
-from betahat.present.document import Code, Heading, Page, Paragraph, Part, visible
-from betahat.present.plots.bowl import loss_picture
+from betahat.present.document import Code, Heading, Paragraph, Part, visible
+from betahat.present.page import Page
 from betahat.present.plots.canvas import Picture, finished
+from betahat.present.plots.check_panels import PANELS, badge, check_picture
 from betahat.present.plots.coefficients import coefficient_picture
-from betahat.present.plots.diagnostics import MARKS, check_picture, status_words
 from betahat.present.plots.effects import fit_picture, partial_names, partial_picture
+from betahat.present.plots.loss_surface import loss_picture
 from betahat.present.predictions import predictions
-from betahat.present.ranges import lacks_weights
+from betahat.present.summary import coefficient_parts, fitted_equation, notes, quality_lines
+from betahat.present.verdicts import Checks, evidence_parts, headline, title_of
 from betahat.sources.base import Source
-
-if TYPE_CHECKING:
-    from betahat.fit import Fit
 
 _MOST_PREDICTIONS, _MOST_PARTIALS = 100, 6
 _HALF_WIDTH = 4.6  # inches: two fit side by side on a desk, and one is legible on a phone
@@ -51,25 +53,21 @@ class Card(NamedTuple):
     status: str
     badge: str
     message: str
-    advice: str | None
+    advice: str
     remedy: list[Part]
-    image: Image
+    image: Image | None
 
 
-def write_report(fit: Fit, path: output.PathLike, new: Source | None) -> Path:
+def write_report(checks: Checks, path: output.PathLike, new: Source | None) -> Path:
     """Write the report, with predictions for any `new` rows, and return where it is."""
-    inputs = [*fit.rows("report()").source.paths, *(() if new is None else new.paths)]
+    inputs = [*checks.diagnostics.source.paths, *(() if new is None else new.paths)]
     output.check_target(path, inputs)
     output.check_ending(path, "A report", output.REPORT_ENDINGS)
-    environment = Environment(
-        loader=PackageLoader(__name__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    loader = PackageLoader(__name__, ".")
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.lstrip_blocks = True
     environment.filters |= {"parts": _html, "visible": visible}
-    output.write_text(path, environment.get_template("report.html").render(_contents(fit, new)), inputs)
+    output.write_text(path, environment.get_template("report.html").render(_contents(checks, new)), inputs)
     return Path(path).expanduser()
 
 
@@ -81,70 +79,54 @@ def _image(figure: Picture, description: str) -> Image:
     return Image(f"data:image/png;base64,{b64encode(finished(figure).png()).decode()}", description)
 
 
-def _contents(fit: Fit, new: Source | None) -> dict[str, Any]:
-    checks, structure = fit.check(), fit.model.design.structure
-    r2, sigma = (fit.glance_columns()[key][0] for key in ("r2", "sigma"))
-    quality = summary.quality_lines(fit)
-    cards = sorted((_card(fit, name) for name in checks), key=lambda card: card.status != "problem")
-    partials = partial_names(fit, _MOST_PARTIALS) if len(structure.predictors) > 1 else []
+def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
+    model, statuses = checks.model, {verdict.status for verdict in checks.values()}
+    spread = shown_spread(model, checks.diagnostics)
+    partials = partial_names(checks, _MOST_PARTIALS) if len(model.terms.predictors) > 1 else []
+    loss = _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked") if model.rank else None
     return {
         "version": __version__,
-        "title": f"A model of {structure.responses[0].label}",
-        "formula": fit.formula,
-        "headline": verdicts.headline(checks),
-        "status": next(
-            status for status in ("problem", "unknown", "ok") if any(card.status == status for card in cards)
-        ),
-        "cards": cards,
+        "title": f"A model of {model.response}",
+        "formula": model.spec.formula,
+        "headline": headline(checks),
+        "status": next(status for status in ("problem", "unknown", "ok") if status in statuses),
+        "cards": sorted((_card(checks, name) for name in checks), key=lambda card: card.status != "problem"),
         "figures": {
-            "Observations": f"{fit.n:,}",
-            "R²" if fit.model.solution.centred else "Uncentred R²": share(r2),
-            "Typical error" + " at weight 1" * (structure.spec.weights is not None): number(sigma),
+            "Observations": f"{model.n:,}",
+            "R²" if model.centred else "Uncentred R²": share(model.r2[0]),
+            "Typical error" if model.spec.weights is None else "Typical error at weight 1": number(model.sigma[0]),
         },
-        "equation_terms": re.split(r" (?=[-+] [\d.])", summary.equation(fit.model)),
-        "coefficients": summary.coefficient_parts(fit),
-        "quality": [*map(Paragraph, (*quality, rows_line(fit.model.counts)))],
-        "notes": [Paragraph(note, "unknown") for note in fit.notes],
-        "predictions": [] if new is None else _predictions(fit, new),
+        "equation_terms": re.split(r" (?=[-+] [\d.])", fitted_equation(model)),
+        "coefficients": coefficient_parts(model),
+        "quality": [*map(Paragraph, (*quality_lines(model), rows_line(model.counts)))],
+        "notes": [Paragraph(note, "unknown") for note in notes(model)],
+        "predictions": [] if new is None else _predictions(Intervals(model, spread=spread), new),
         "fit_images": [
-            _image(fit_picture(fit, _HALF_WIDTH), "The data with the fit and its two bands"),
-            _image(coefficient_picture(fit, _HALF_WIDTH), "The coefficients with their intervals"),
+            _image(fit_picture(checks, _HALF_WIDTH), "The data with the fit and its two bands"),
+            _image(coefficient_picture(model, _HALF_WIDTH), "The coefficients with their intervals"),
         ],
-        "partial_images": [_image(partial_picture(fit, [name]), f"Partial residuals for {name}") for name in partials],
-        "all_partials": len(partials) == len(structure.predictors),
-        "loss_image": _image(loss_picture(fit, with_slice=False), "The loss, with its minimum marked")
-        if fit.rank
-        else None,
-        "steps": derive(fit, new).steps,
+        "partial_images": [_image(partial_picture(checks, [own]), f"Partial residuals for {own}") for own in partials],
+        "all_partials": len(partials) == len(model.terms.predictors),
+        "loss_image": loss,
+        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, spread).steps,
     }
 
 
-def _card(fit: Fit, name: str) -> Card:
-    verdict, title = fit.check()[name], verdicts.TITLES[name]
-    remedy = verdict.remedy
-    return Card(
-        name,
-        title,
-        verdict.status,
-        f"{MARKS[verdict.status]} {status_words(verdict)}",
-        verdict.message,
-        None if remedy is None else remedy.advice,
-        [] if remedy is None else [*map(Code, _commands(fit.check(), remedy)), *verdicts.evidence_parts(remedy)],
-        _image(check_picture(name, fit, with_verdict=False), f"The plot for {title.lower()}"),
-    )
+def _card(checks: Checks, name: str) -> Card:
+    verdict, title, image, parts = checks[name], title_of(name), None, list[Part]()
+    if name in PANELS:
+        image = _image(check_picture(name, checks, with_verdict=False), f"The plot for {title.lower()}")
+    if (remedy := verdict.remedy) is not None:  # a report gets passed around, so a file goes without its folders
+        shell = shell_lines(checks.diagnostics, remedy, shown_path=os.path.basename)
+        python = python_lines(checks.diagnostics, remedy, os.path.basename)
+        parts = [*map(Code, shell + python), *evidence_parts(remedy)]
+    advice = remedy.advice if remedy else ""
+    return Card(name, title, verdict.status, badge(verdict), verdict.message, advice, parts, image)
 
 
-def _commands(checks: Checks, remedy: Remedy) -> list[str]:
-    """A report gets passed around, so a data file goes by its name, without its folders."""
-    shell = verdicts.shell_lines(checks, remedy, shown_path=os.path.basename)
-    return [*shell, *verdicts.python_lines(checks, remedy, os.path.basename)]
-
-
-def _predictions(fit: Fit, new: Source) -> list[Part]:
-    rows, parts = predictions(fit, new, 0.95, "mean" if lacks_weights(fit, new) else "prediction", None)
+def _predictions(intervals: Intervals, new: Source) -> list[Part]:
+    rows, parts = predictions(replace(intervals, kind="mean") if intervals.lacks_weights(new) else intervals, new)
     if len(rows) > _MOST_PREDICTIONS:
-        raise BetahatError(
-            f"A report lists up to {_MOST_PREDICTIONS} predictions, not {len(rows):,}. For more, use "
-            "predict_interval()."
-        )
+        limit = f"A report lists up to {_MOST_PREDICTIONS} predictions, not {len(rows):,}."
+        raise BetahatError(f"{limit} For more, use predict_interval().")
     return [part for part in parts if not isinstance(part, Heading)]

@@ -23,10 +23,10 @@ from betahat.sources.files.folders import (
     sorted_out,
 )
 
-Format = Literal[
+FileFormat = Literal[
     "text", "workbook", "zip", "parquet", "arrow", "arrow stream", "stata", "spss", "sas", "sas transport"
 ]  # fmt: skip
-_SIGNATURES: dict[bytes, Format] = {
+_SIGNATURES: dict[bytes, FileFormat] = {
     rb"PAR1\x15": "parquet",
     rb"ARROW1\0": "arrow",
     rb"\xff\xff\xff\xff": "arrow stream",
@@ -37,7 +37,7 @@ _SIGNATURES: dict[bytes, Format] = {
     rb"\0{12}\xc2\xea\x81\x60": "sas",
     rb"HEADER RECORD\*{7}LIB": "sas transport",
 }
-_SUFFIXES: dict[str, Format] = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
+_SUFFIXES: dict[str, FileFormat] = {".parquet": "parquet", ".pq": "parquet", ".arrow": "arrow", ".feather": "arrow"}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".ods")
 
@@ -58,7 +58,7 @@ class File:
         if not self.size:
             raise BetahatError(f"{label} is empty.")
         by_content = (found for signature, found in _SIGNATURES.items() if re.match(signature, self.signature))
-        self.format: Format = next(by_content, _SUFFIXES.get(path.suffix.lower(), "text"))
+        self.format: FileFormat = next(by_content, _SUFFIXES.get(path.suffix.lower(), "text"))
 
     def _current_stamp(self) -> tuple[int, int]:
         status = self.path.stat()

@@ -1,0 +1,167 @@
+"""Collinearity: can the data tell the predictors' effects apart?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from itertools import chain, combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.findings import Finding, Remedy, Rewrite
+from betahat.checks.remedies import Trials
+from betahat.checks.sample import DiagnosticSample
+from betahat.checks.thresholds import FEWEST_DF_FOR_OVERLAP, MOST_INFLATION
+from betahat.core.block import Array
+from betahat.core.coordinates import orthonormaliser
+from betahat.fitting.model import Model
+from betahat.formula.algebra import Term
+from betahat.formula.terms import term_label
+from betahat.inference.inflation import log_gvif
+
+_MOST_DROPPED, _MOST_PARTNERS = 8, 6
+
+
+@dataclass(frozen=True, eq=False)
+class Collinearity(Finding):
+    """`columns` holds the worst predictor, then those that reproduce it."""
+
+    predictors: int = 0  # that could be confused
+    aliased: int = 0  # main effects
+
+
+class _Main(NamedTuple):
+    """A predictor's first term, which stands for its powers and interactions too."""
+
+    term: Term
+    columns: Array  # directions × columns, each of length 1 before any absorbed factor's share was taken out
+    within: Array  # the same, less that share
+
+
+def check_collinearity(trials: Trials) -> Finding:
+    """By each predictor's variance inflation from the others."""
+    model, absorbed = trials.model, trials.model.design.absorbed
+    if (exact := _exact(trials)) is not None:
+        return exact
+    mains = _main_effects(model)
+    inflation = _excess(model, mains)
+    while inflation.any() and (derived := _derived(trials.sample, mains, inflation)):
+        mains = [main for main in mains if main is not derived]
+        inflation = _excess(model, mains)
+    if not inflation.any():
+        if model.df_resid < FEWEST_DF_FOR_OVERLAP:
+            return Collinearity("unknown")
+        figures = {"vif": float(_inflation(mains).max(initial=1.0))}
+        return Collinearity("ok", figures, predictors=len(mains) + (absorbed is not None))
+    place = int(inflation.argmax())
+    names = [term_label(mains[other].term) for other in (place, *_partners(mains, place))]
+    if absorbed is not None and len(names) == 1:
+        names.append(term_label((absorbed,)))
+    return Collinearity("problem", {"vif": float(inflation.max())}, _remedy(trials, mains), tuple(names))
+
+
+def _exact(trials: Trials) -> Finding | None:
+    """An aliased column of an interaction is only a combination of levels that never occurs."""
+    model, coefficients = trials.model, trials.model.design.coefficients
+    aliased = [coefficients[place] for place in np.flatnonzero(model.aliased) if len(coefficients[place].term) == 1]
+    if not aliased:
+        return None
+    names = [aliased[0].name, *(other for other in model.dependencies()[aliased[0].name] if other != "Intercept")]
+    terms = dict.fromkeys(coefficient.term for coefficient in aliased)
+    fewer = Rewrite(dropped=[term for term in terms if model.aliased[model.design.places[term]].all()])
+    remedy = trials.remedy(fewer) if fewer.dropped and trials.fit(fewer, trials.sample.fair) else None
+    return Collinearity("problem", {"vif": math.inf}, remedy, tuple(names), aliased=len(aliased))
+
+
+def _main_effects(model: Model) -> list[_Main]:
+    design, absorbed = model.design, model.basis.absorber.rank
+    seen, chosen = set(design.absorbed.names() if design.absorbed else ()), {}
+    for term in sorted((term for term in model.terms if len(term) == 1), key=lambda term: len(term[0].names())):
+        own = [place for place in design.places[term] if not model.aliased[place]]
+        if own and seen.isdisjoint(term[0].names()):
+            seen.update(term[0].names())
+            chosen[term] = own if term[0].text in design.levels else own[:1]
+    columns = model.column_coordinates(model.terms.intercept or absorbed > 0, list(chain(*chosen.values())))
+    columns /= np.linalg.norm(columns, axis=0)
+    blocks = np.split(columns, np.cumsum(list(map(len, chosen.values())), dtype=int), axis=1)
+    return [_Main(term, block, block[absorbed:]) for term, block in zip(chosen, blocks, strict=False)]
+
+
+def _inverse_root(mains: list[_Main]) -> tuple[Array, Array]:
+    """A root of the inverse of the columns' correlations, and the place in `mains` of each of its rows."""
+    triangle = np.asarray(np.linalg.qr(np.hstack([main.within for main in mains]), mode="r"))
+    np.fill_diagonal(triangle, np.copysign(np.maximum(np.abs(triangle.diagonal()), 1e-17), triangle.diagonal()))
+    return np.linalg.inv(triangle), np.arange(len(mains)).repeat([main.columns.shape[1] for main in mains])
+
+
+def _inflation(mains: list[_Main]) -> Array:
+    """Of each predictor, per column."""
+    if not mains:
+        return np.empty(0)
+    root, owners = _inverse_root(mains)
+    logs = [log_gvif(main.columns, root[owners == place]) for place, main in enumerate(mains)]
+    return np.exp(logs / np.bincount(owners))
+
+
+def _excess(model: Model, mains: list[_Main]) -> Array:
+    """The inflation where it is far above what so many predictors would have by chance, and otherwise 0."""
+    found = _inflation(mains)
+    others = sum(main.columns.shape[1] for main in mains) - 1 + max(model.basis.absorber.rank - 1, 0)
+    by_chance = (model.n - 1) / max(model.n - 1 - others, 1)
+    if model.df_resid < FEWEST_DF_FOR_OVERLAP:
+        by_chance *= 100.0 ** (1 / max(model.df_resid, 0.5))
+    return np.where(found >= MOST_INFLATION * by_chance, found, 0.0)
+
+
+def _partners(mains: list[_Main], place: int, least: float = 0.2) -> list[int]:
+    """The predictors that do most to reproduce one, the strongest first."""
+    root, owners = _inverse_root(mains)
+    own = root[owners == place]
+    strength = np.sqrt(np.bincount(owners, np.square(own @ root.T).sum(axis=0))) / np.linalg.norm(own @ own.T)
+    strength[place] = 0.0
+    order = np.argsort(-strength)[:_MOST_PARTNERS]
+    return [int(other) for other in order if strength[other] > least * max(strength.max(), 0.25)]
+
+
+def _derived(sample: DiagnosticSample, mains: list[_Main], inflation: Array) -> _Main | None:
+    """An inflated column that the data holds as a ready-made power or product of others."""
+    known: dict[Term, Array] = {(found.variable,): found.values for found in sample.predictors if found.variable}
+
+    def line(main: _Main) -> Array:
+        return (known[main.term] - known[main.term].mean()) / np.ptp(known[main.term])
+
+    for place in np.argsort(-inflation)[: min(_MOST_PARTNERS, np.count_nonzero(inflation))]:
+        group = [mains[other] for other in sorted((place, *_partners(mains, place, 0.0))) if mains[other].term in known]
+        for main in reversed(group):
+            lines = [line(other) for other in group if other is not main]
+            forms = [[a, a * a, a * a * a, a**4] for a in lines] + [[a, b, a * b] for a, b in combinations(lines, 2)]
+            for form in forms:
+                straight = _unexplained(line(main), form[: 1 if len(form) == 4 else 2])
+                if sample.count > 8 and _unexplained(line(main), form) < 1e-9 * straight:
+                    return main
+    return None
+
+
+def _unexplained(values: Array, columns: list[Array]) -> float:
+    stacked = np.array([np.ones(len(values)), *columns])
+    directions = orthonormaliser(stacked) @ stacked
+    left = values - (directions @ values) @ directions
+    return float(left @ left)
+
+
+def _remedy(trials: Trials, mains: list[_Main]) -> Remedy | None:
+    """Of the inflated predictors, drop the one that the fit misses least, until none is inflated."""
+    model, dropped = trials.model, list[Term]()
+    t = np.nan_to_num(np.abs(model.solution.coef[:, 0] / model.solution.unit_se))[model.design.order]
+    while len(inflated := np.flatnonzero(_excess(model, mains))):
+        if len(dropped) == _MOST_DROPPED:
+            return None
+        weakest = min(inflated[::-1], key=lambda place: t[model.design.places[mains[place].term]].max())
+        dropped.append(mains[weakest].term)
+        mains = mains[:weakest] + mains[weakest + 1 :]
+    names = {name for term in dropped for name in term[0].names()}
+    related = [term for term in model.terms if any(names.intersection(variable.names()) for variable in term)]
+    if not (effect := trials.change_in_r2(Rewrite(dropped=related), trials.sample.fair)):
+        return None
+    return replace(trials.remedy(Rewrite(dropped=related), effect=effect), rewrite=Rewrite(dropped=dropped))

@@ -1,0 +1,108 @@
+"""What a check finds, as data: a status, its measures, and perhaps a remedy with its evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from betahat.checks.thresholds import ENOUGH_DF
+from betahat.core.block import Array
+from betahat.formula.algebra import Term
+from betahat.inference.intervals import SpreadKind
+
+Status = Literal["ok", "problem", "unknown"]
+
+
+class IntervalChange(NamedTuple):
+    """A coefficient's 95% interval as fitted, and under the remedy's covariance."""
+
+    term: str
+    estimate: float
+    low: float
+    high: float
+    new_low: float
+    new_high: float
+
+    @property
+    def ratio(self) -> float:
+        """The new interval's width over the old one's; 1 if either is withheld."""
+        old, new = self.high - self.low, self.new_high - self.new_low
+        return new / old if old > 0 and new > 0 else 1.0
+
+
+class Move(NamedTuple):
+    """A coefficient with and without some rows. `new_estimate` is NaN if the other rows cannot give one."""
+
+    term: str
+    estimate: float
+    new_estimate: float
+    standard_errors: float  # how far it moves, in those of the fit without the rows
+
+
+@dataclass(frozen=True)
+class AllBut:
+    """Counts for `frequency=` or `weights=`: 0 at `positions` and 1 elsewhere. The array is made only when used."""
+
+    length: int
+    positions: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        counts = np.ones(self.length, dtype or np.int32)
+        counts[list(self.positions)] = 0
+        return counts
+
+
+class Rewrite(NamedTuple):
+    """How a remedy's formula differs from the fit's."""
+
+    transform: str | None = None  # of the response
+    added: Sequence[str] = ()
+    dropped: Sequence[Term] = ()
+
+
+UNCHANGED = Rewrite()
+
+
+@dataclass(frozen=True, eq=False)
+class Remedy:
+    """A change that was tried. `ols(remedy.formula, data, **remedy.options)` applies it."""
+
+    formula: str
+    options: Mapping[str, Any]
+    rewrite: Rewrite = UNCHANGED
+    effect: tuple[float, ...] = ()  # sigma or R², before and after
+    intervals: tuple[IntervalChange, ...] = ()  # for a robust covariance
+    rows: tuple[int, ...] = ()  # the rows that it leaves out, as positions from 0
+    moves: tuple[Move, ...] = ()  # without those rows, the furthest first
+    spread: SpreadKind | None = None  # for `predict_interval`, where the remedy lies in the ranges and not in the fit
+    advice: str = ""  # in words, which `Checks` adds
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """Each check has a subclass, with what more its words need."""
+
+    status: Status
+    figures: Mapping[str, float] = field(default_factory=dict)  # the measures behind the status
+    remedy: Remedy | None = None
+    columns: tuple[str, ...] = ()  # the predictors at fault
+    rows: tuple[int, ...] = ()  # the rows at fault, as positions from 0; messages count from 1
+    allowed_for: bool = False  # a fault was found, but the fit's own covariance allows for it
+
+
+@dataclass(frozen=True, eq=False)
+class Unjudged(Finding):
+    """A check that could not be made."""
+
+    reason: Literal["exact", "saturated", "otherwise exact", "codes", "frequencies", "unordered", "sorted"] = "exact"
+
+
+def all_clear(df_resid: int, enough: int = ENOUGH_DF) -> Status:
+    """The status of a check that found nothing."""
+    return "ok" if df_resid >= enough else "unknown"

@@ -1,0 +1,152 @@
+"""Rows that the others contradict. Leaving a set of rows out has a closed form, so groups that hide each other show."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.checks.refit import Refit
+from betahat.checks.sample import DiagnosticSample
+from betahat.checks.thresholds import (
+    DOMINANT,
+    ENOUGH_DF,
+    EXTREME_ROWS,
+    LEAST_PULL,
+    LEAST_STRAY,
+    LONE_LEVERAGE,
+    OUTLIER_LEVEL,
+    STRAY_GAP,
+    alarm_level,
+)
+from betahat.core.block import Array
+from betahat.core.coordinates import Coordinates
+from betahat.core.distributions import t_p_value
+from betahat.fitting.passes import FULL_LEVERAGE
+from betahat.inference.deletion import Deletion
+
+_NONE = np.empty(0, np.intp)
+
+
+class Residuals(NamedTuple):
+    """A fit as the search needs it. The entries may be only some of its rows."""
+
+    coordinates: Coordinates  # weighted
+    leverage: Array
+    whole: Deletion  # of no row
+
+    @staticmethod
+    def of_all_rows(sample: DiagnosticSample) -> Residuals:
+        """The user's own fit, which no sampling touches."""
+        coordinates, df = sample.coordinates.scaled(sample.root_weight), sample.model.df_resid
+        leverage, residual = coordinates.leverage(), sample.residual * sample.root_weight
+        return Residuals(coordinates, leverage, Deletion(_NONE, residual, 1 - leverage, float(df), df))
+
+    @staticmethod
+    def of(fit: Refit) -> Residuals:
+        return Residuals(fit.basis, fit.leverage, Deletion(_NONE, fit.residual, 1 - fit.leverage, fit.sse, fit.df))
+
+
+class Outliers(NamedTuple):
+    """Entries that the others contradict, and that matter."""
+
+    entries: Array
+    t: Array  # how many standard deviations each lies from what the others predict
+    residual: Array
+    leverage: Array  # as if it were the only one of them in the fit
+
+    def where(self, kept: Array) -> Outliers:
+        return Outliers(*(part[kept] for part in self))
+
+    def joined(self, others: Outliers) -> Outliers:
+        """With any of the others that are not yet among them."""
+        more = others.where(~np.isin(others.entries, self.entries))
+        return Outliers(*map(np.concatenate, zip(self, more, strict=True)))
+
+
+def find_outliers(sample: DiagnosticSample, fit: Residuals, or_dominant: bool = False) -> Outliers:
+    """Start without the likeliest suspects, let back those that the rest predict, and take out any that they do not.
+
+    With `or_dominant`, a row that moves the fit very far counts even if its residual alone proves nothing.
+    """
+    leverage, df = fit.leverage, fit.whole.df
+    if df < 3:
+        return Outliers(*np.empty((4, 0), np.intp))
+    # Half of the chance of a false alarm goes where an outlier would do harm.
+    bars = alarm_level(OUTLIER_LEVEL, df) * (1 / sample.model.n + leverage / sample.model.rank) / 2
+    count, free = min(EXTREME_ROWS, df // 8), leverage < FULL_LEVERAGE
+    dominant = np.full(sample.count, np.inf)
+    if or_dominant and df >= ENOUGH_DF:
+        dominant = np.sqrt(DOMINANT * max(sample.model.rank, 2.5) * (1 - leverage) / leverage)
+    odd = (fit.coordinates.within().leverage(), np.abs(fit.whole.residual))
+    out = np.unique([np.argsort(-score * free)[:count] for score in odd])
+    for step in range(3 * EXTREME_ROWS):
+        state = fit.whole.without(out, fit.coordinates)
+        t = state.t()
+        far = np.flatnonzero(t > 1.5)
+        far = far[(t_p_value(t[far], state.df - 1) < bars[far]) | (t[far] > dominant[far])]
+        is_out = np.zeros(sample.count, bool)
+        is_out[out] = True
+        stay, new = far[is_out[far]], far[~is_out[far]]
+        if len(stay) < len(out):
+            out = stay
+        elif len(new) and len(out) < min(df // 4 + 1, EXTREME_ROWS + 1) and step < 2 * EXTREME_ROWS:
+            out = np.append(out, new[t[new].argmax()])
+        else:
+            break
+    guilty = _those_that_matter(sample, fit, state, t)
+    if not sample.complete and len(unseen := _beyond_the_sample(sample, t)) > len(guilty):
+        guilty, t = np.union1d(guilty, unseen), t / np.sqrt(np.mean(t[sample.fair] ** 2))
+    return Outliers(guilty, t[guilty], state.residual[guilty], 1 - 1 / state.variance[guilty])
+
+
+def lone_entries(sample: DiagnosticSample, fit: Residuals) -> Array:
+    """Those that decide a slope alone. The only row of a category, or of a 0/1 column, is merely rare."""
+    model, terms = sample.model, sample.model.terms
+    lone = np.flatnonzero(fit.leverage > LONE_LEVERAGE)
+    if not len(lone) or model.df_resid < max(4, model.rank):
+        return lone[:0]
+    for factor in sample.factors:
+        lone = lone[model.counts.levels[factor.variable.text][factor.codes[lone]] > 1]
+    for predictor in sample.predictors:
+        ones = predictor.values == 1
+        if (ones | (predictor.values == 0)).all() and min(ones.sum(), (~ones).sum()) == 1:
+            lone = lone[ones[lone] != (ones.sum() == 1)]
+    if len(lone) and any(len(term) > 1 and set(term) & set(terms.factors) for term in terms):
+        codes = np.array([factor.codes for factor in sample.factors])
+        cell_sizes = np.array([(codes == codes[:, [entry]]).all(axis=0).sum() for entry in lone])
+        lone = lone[cell_sizes > 1 + len(sample.predictors)]
+    return lone
+
+
+def _has_long_tails(t: Array) -> bool:
+    squares = np.square(t[t > 0])
+    if not len(squares):
+        return False
+    return bool(np.mean(squares * squares) / np.mean(squares) ** 2 > 3.3 + 1.5 * np.sqrt(24 / len(squares)))
+
+
+def _beyond_the_sample(sample: DiagnosticSample, t: Array) -> Array:
+    """Wild rows may be too rare to be drawn, yet too many to leave a gap below the worst few."""
+    if _has_long_tails(t[sample.fair]):
+        return np.empty(0, np.intp)
+    return np.flatnonzero(t > STRAY_GAP[0] * np.sqrt(2 * np.log(sample.model.n) * np.mean(t[sample.fair] ** 2)))
+
+
+def _those_that_matter(sample: DiagnosticSample, fit: Residuals, state: Deletion, t: Array) -> Array:
+    """Those that stand well apart from all others, or pull the fit. The rest are just the tail of the errors."""
+    out = state.out[np.argsort(-t[state.out])]
+    if not len(out):
+        return out
+    others = np.delete(t, out)
+    long_tailed = int(len(out) > EXTREME_ROWS or _has_long_tails(others[np.delete(sample.fair, out)]))
+    ladder = np.append(t[out], max(others.max(initial=0.0), 2.0))
+    gaps = np.flatnonzero((ladder[:-1] >= STRAY_GAP[long_tailed] * ladder[1:]) & (ladder[:-1] >= LEAST_STRAY))
+    stray = np.arange(len(out)) <= gaps.max(initial=-1)
+    # With many coefficients some row always moves one, so the bar rises to a Cook's distance of one half.
+    bar = max(LEAST_PULL[long_tailed] ** 2, sample.model.rank / 2)
+    missed = state.residual[out]
+    together = float(missed @ fit.coordinates.hat_rows(out)[:, out] @ missed) * state.df / state.sse
+    if not long_tailed and together >= bar:
+        return out
+    return out[stray | (t[out] ** 2 * (state.variance[out] - 1) >= bar)]

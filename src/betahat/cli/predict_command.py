@@ -1,0 +1,94 @@
+"""The predict command."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import betahat as bh
+from betahat.cli.options import ConfidenceLevel, Json, Reading, text, typed_rows, with_groups
+from betahat.cli.writing import account_entries, print_json, show, tell, write_tables
+from betahat.errors import BetahatError, listing
+from betahat.formatting import counted
+from betahat.output import TABLE_ENDINGS, check_ending, check_target
+
+if TYPE_CHECKING:
+    from betahat.sources.base import Source
+
+
+@with_groups
+def predict(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from betahat fit --save.")],
+    new: Annotated[
+        list[str], typer.Argument(metavar="NEW_DATA | NAME=VALUE...", help="A file of new rows, or their values.")
+    ],
+    out: Annotated[str | None, text("FILE", "Write to CSV or Parquet.")] = None,
+    keep: Annotated[list[str] | None, text("COLUMN", "Copy this column too, such as an ID.")] = None,
+    kind: Annotated[
+        str, typer.Option(metavar="KIND", help="Bound one more 'prediction', or the 'mean'.")
+    ] = "prediction",
+    spread: Annotated[str | None, text("KIND", "'constant' or 'varying'. By default, what the checks found.")] = None,
+    unknown: Annotated[
+        str | None, text("WHAT", "For an unseen level: 'missing', the default for a file, or 'error'.")
+    ] = None,
+    level: ConfidenceLevel = 0.95,
+    as_json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Predict from a saved model, with ranges. A file's predictions come as CSV, a line per row.
+
+    \b
+    Examples:
+      betahat predict model.json sq_ft=1000
+      betahat predict model.json new.csv --keep address --out predictions.csv
+    """
+    from betahat.fit import analysis_of
+    from betahat.inference.intervals import Intervals
+    from betahat.present.account import account
+    from betahat.present.document import Paragraph
+    from betahat.present.predictions import prediction_chunks, predictions
+
+    fit = bh.load(model)
+    is_file = all("=" not in word or os.path.exists(word) or "*" in word for word in new)
+    analysis = analysis_of(fit)
+    given = _as_written(reading.open(new), keep or ()) if is_file else typed_rows(fit, new, reading)
+    source, design, counts = analysis.new_rows(given), analysis.model.design, analysis.model.counts
+    unknown = unknown or ("missing" if is_file else "error")
+    intervals = Intervals(analysis.model, level, kind, analysis.spread(spread, kind), unknown=unknown)
+    about_fit = [f"In the fit: {line}" for line in account(design, counts, with_baselines=False)]
+    if out or (is_file and not as_json) or design.layout.responses > 1:
+        if as_json:
+            raise BetahatError("--json is for one response, printed. Leave it out to get CSV or Parquet.")
+        if out:
+            check_target(out, [model, *source.paths])
+            check_ending(out, "A table", TABLE_ENDINGS)
+        blanks: Counter[str] = Counter()
+        chunks = prediction_chunks(intervals, source, keep or ())
+        write_tables(_counting(chunks, blanks), out, [model, *source.paths])
+        reasons = listing(f"{reason} ({count:,})" for reason, count in blanks.most_common())
+        tell([*([f"No prediction for {counted(blanks.total(), 'row')}: {reasons}."] if blanks else []), *about_fit])
+        return
+    rows, parts = predictions(intervals, source, keep or ())
+    if as_json:
+        print_json({"predictions": rows, **account_entries(design, counts, fit.notes)})
+    else:
+        show([*parts, *(Paragraph(line, "quiet") for line in about_fit)])
+
+
+def _as_written(source: "Source", names: Sequence[str]) -> "Source":
+    """Columns of text that are only copied keep a word such as NA."""
+    from betahat.columns import ColumnType
+    from betahat.sources.files.cells.numbers import MISSING_WORDS
+
+    texts = {name: ColumnType("text", not_missing=MISSING_WORDS) for name in names if source.kind(name) == "text"}
+    return source.expecting(texts, every_row=True)
+
+
+def _counting(chunks: Iterable[dict[str, Any]], blanks: Counter[str]) -> Iterator[dict[str, Any]]:
+    for columns in chunks:
+        places, notes, _ = columns["note"]
+        blanks.update(notes[places[places >= 0]])
+        yield columns

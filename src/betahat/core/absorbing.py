@@ -1,0 +1,49 @@
+"""The absorbed factor: eliminated before the solve, which is cheap because its block of X'X is diagonal."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from betahat.core.block import Array, Block
+from betahat.core.coordinates import Coordinates
+from betahat.core.double import Number, in_rows, rounded, row_products, sqrt
+from betahat.core.moments import Moments
+
+
+class Absorber:
+    """Its levels that occur, each of which is one direction of the basis. Without such a factor there are none."""
+
+    def __init__(self, moments: Moments) -> None:
+        every = np.empty(0) if moments.absorbed is None else rounded(moments.absorbed)[:, 0]
+        self.present = every > 0
+        self.weights = every[self.present]
+        self.rank = len(self.weights)
+
+    def directions(self, levels: Array) -> Array:
+        """Of some levels that occur."""
+        return levels if self.rank == len(self.present) else (self.present.cumsum() - 1).clip(0)[levels]
+
+    def coordinates(self, dense: Array, block: Block, rows: Array | slice = slice(None)) -> Coordinates:
+        """Of some rows of a block, given those along the other directions."""
+        if not self.rank:
+            return Coordinates(dense)
+        places = self.directions(block.codes[0][rows])
+        return Coordinates(dense, self.rank, places, (self.weights**-0.5)[places])
+
+    def eliminate(self, sums: Number, gram: Number, cross: Number, squares: Number) -> tuple[Number, ...]:
+        """From each level's sums of 1, X and y: its means, then X'X, X'y and y'y of what is left about those."""
+        sums, count = sums[self.present], gram.shape[0]
+        weights, sums = sums[:, :1], sums[:, 1:]
+        scaled = in_rows((sums / sqrt(weights)).mT)
+        between = row_products(scaled[:count], scaled)
+        squares = squares - (scaled[count:] * scaled[count:]).sum(axis=-1)
+        return in_rows(sums / weights), gram - between[:, :count], cross - between[:, count:], squares
+
+    def contrasts(self, loadings: Array, as_differences: bool) -> Array:
+        """Each coefficient as a combination of all directions, given its `loadings` on the others."""
+        found, own = np.zeros((len(loadings), self.rank + loadings.shape[1])), np.arange(self.rank)
+        found[:, self.rank :] = loadings
+        found[own, own] = self.weights**-0.5
+        if as_differences:
+            found[1 : self.rank, 0] = -found[0, 0]
+        return found

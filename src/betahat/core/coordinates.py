@@ -1,0 +1,224 @@
+"""Rows in an orthonormal basis, and their sums of products. Absorbed directions come first, and stay sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array, Block, CodedColumns, Layout
+from betahat.core.double import Double, Number, rounded, row_products
+from betahat.core.engine import Engine
+from betahat.core.folds import joined
+from betahat.core.summing import block_moments
+
+NOTHING_LEFT = 1e-20  # of a sum of squares, the share that is only rounding
+_NONE = np.empty(0, np.intp)
+
+
+class Square(NamedTuple):
+    """A symmetric matrix over the basis, in blocks."""
+
+    dense: Number
+    cross: Any = 0.0  # sparse directions × dense
+    sparse: Any = 0.0
+
+    def merge(self, other: Square) -> Square:
+        return Square(self.dense + other.dense, self.cross + other.cross, self.sparse + other.sparse)
+
+    def times(self, factor: float) -> Square:
+        return Square(self.dense * factor, self.cross * factor, self.sparse * factor)
+
+    def written_out(self) -> Number:
+        if not np.ndim(self.cross):
+            return self.dense
+        return np.block([[self.sparse.toarray(), self.cross], [self.cross.T, self.dense]])
+
+
+class Scores(NamedTuple):
+    """A vector over the basis for each row, window or cluster."""
+
+    dense: Array  # rows × directions
+    sparse: Any = None  # the same for the absorbed directions, as a SciPy array
+
+    def take(self, rows: slice) -> Scores:
+        return Scores(self.dense[rows].copy(), None if self.sparse is None else self.sparse[rows])
+
+    def followed_by(self, other: Scores) -> Scores:
+        dense = np.concatenate((self.dense, other.dense))
+        return Scores(dense, None if self.sparse is None else _scipy().vstack((self.sparse, other.sparse), "csr"))
+
+    def grouped(self, places: Array, count: int) -> Scores:
+        """Summed by each one's place among `count` groups."""
+        sums = (
+            np.array([np.bincount(places, column, count) for column in self.dense.T])
+            .reshape(self.dense.shape[1], count)
+            .T
+        )
+        if self.sparse is None:
+            return Scores(sums)
+        entries = self.sparse.tocoo()
+        return Scores(sums, _sparse(entries.data, places[entries.row], entries.col, (count, entries.shape[1])))
+
+    def windows(self, size: int) -> Scores:
+        """Summed over every run of `size` rows that has one of these rows in it."""
+        rows = len(self.dense)
+        running = np.zeros((self.dense.shape[1], rows + 2 * size - 1))
+        np.cumsum(self.dense.T, axis=1, out=running[:, size : size + rows])
+        running[:, size + rows :] = running[:, size + rows - 1, None]
+        sums = (running[:, size:] - running[:, :-size]).T
+        if self.sparse is None:
+            return Scores(sums)
+        entries = self.sparse.tocoo()
+        places, shape = (entries.row[:, None] + np.arange(size)).ravel(), (len(sums), entries.shape[1])
+        return Scores(sums, _sparse(entries.data.repeat(size), places, entries.col.repeat(size), shape))
+
+    def squared(self, precise: bool = False) -> Square:
+        """`precise` keeps a small variance that stands beside a far larger one, if nothing is absorbed."""
+        if self.sparse is None:
+            return Square(row_products(Double(self.dense.T) if precise else self.dense.T, self.dense.T))
+        return Square(self.dense.T @ self.dense, self.sparse.T @ self.dense, self.sparse.T @ self.sparse)
+
+
+def _scipy() -> Any:
+    from scipy import sparse
+
+    return sparse
+
+
+def _sparse(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> Any:
+    return _scipy().csr_array((values, (rows, columns)), shape)
+
+
+class Coordinates(NamedTuple):
+    """A vector q for each row, so that the hat matrix is q'q. It has one non-zero among the absorbed directions."""
+
+    dense: Array  # the other directions × rows
+    absorbed: int = 0  # how many directions
+    places: Array = _NONE  # each row's own among them
+    heights: Array = _NONE  # and its coordinate along that
+
+    @property
+    def rank(self) -> int:
+        return self.absorbed + len(self.dense)
+
+    def take(self, rows: Array | slice) -> Coordinates:
+        if not self.absorbed:
+            return Coordinates(self.dense[:, rows])
+        return Coordinates(self.dense[:, rows], self.absorbed, self.places[rows], self.heights[rows])
+
+    def followed_by(self, others: Sequence[Coordinates]) -> Coordinates:
+        dense, _, places, heights = zip(self, *others, strict=True)
+        return Coordinates(joined(dense), self.absorbed, joined(places), joined(heights))
+
+    def scaled(self, factors: Array) -> Coordinates:
+        """Each row times its factor."""
+        return self._replace(dense=self.dense * factors, heights=self.heights * factors if self.absorbed else _NONE)
+
+    def within(self) -> Coordinates:
+        """Without the absorbed directions."""
+        return Coordinates(self.dense)
+
+    def leverage(self) -> Array:
+        squares = np.einsum("ij,ij->j", self.dense, self.dense)
+        return squares + self.heights * self.heights if self.absorbed else squares
+
+    def hat_rows(self, rows: Array) -> Array:
+        found = self.dense[:, rows].T @ self.dense
+        if self.absorbed:
+            found += (self.places[rows, None] == self.places) * self.heights * self.heights[rows, None]
+        return found
+
+    def hat_neighbours(self) -> Array:
+        """Each row's entry for the next."""
+        found = np.einsum("ij,ij->j", self.dense[:, 1:], self.dense[:, :-1])
+        if self.absorbed:
+            found += self.heights[1:] * self.heights[:-1] * (self.places[1:] == self.places[:-1])
+        return found
+
+    def written_out(self) -> Array:
+        """Rank × rows, which is large if many levels are absorbed."""
+        if not self.absorbed:
+            return self.dense
+        found = np.zeros((self.rank, len(self.places)))
+        found[self.absorbed :] = self.dense
+        found[self.places, np.arange(len(self.places))] = self.heights
+        return found
+
+    def along(self, directions: Array) -> Array:
+        """Each row's product with some vectors over the basis."""
+        found = directions[:, self.absorbed :] @ self.dense
+        return found + directions[:, self.places] * self.heights if self.absorbed else found
+
+    def totals(self, values: Array) -> Array:
+        """Σ value·q, for each of several series of values."""
+        found = values @ self.dense.T
+        if not self.absorbed:
+            return found
+        return np.hstack(([np.bincount(self.places, row * self.heights, self.absorbed) for row in values], found))
+
+    def quadratic(self, matrix: Number) -> Array:
+        """q'Mq for each row."""
+        own = self.absorbed
+        image = matrix[own:, own:] @ self.dense
+        if isinstance(image, Double) or isinstance(matrix, Double):
+            return rounded((image * self.dense).sum(axis=0))
+        if not own:
+            return np.einsum("ij,ij->j", self.dense, image)
+        image += 2 * matrix[own:, self.places] * self.heights
+        return np.einsum("ij,ij->j", self.dense, image) + matrix.diagonal()[self.places] * self.heights**2
+
+    def scores(self, factors: Array) -> Scores:
+        """Each row times its factor."""
+        dense, count, places, heights = self.scaled(factors)
+        rows = len(factors)
+        return Scores(dense.T, _sparse(heights, np.arange(rows), places, (rows, count)) if count else None)
+
+    def square(self, weights: Array, engine: Engine) -> Square:
+        """Σ weight·q·q'. Large inputs take the kernel that fits."""
+        if not (self.absorbed or engine.is_large):
+            return Square((self.dense * weights) @ self.dense.T)
+        coded, codes = ((CodedColumns(self.absorbed),), [self.places]) if self.absorbed else ((), [])
+        layout = Layout(len(self.dense), 0, coded, bool(coded))
+        moments = block_moments(Block(layout, [self.dense.T], len(weights), codes, weights, engine=engine))[0]
+        dense = moments.about_zero()[1:, 1:]
+        if moments.absorbed is None:
+            return Square(dense)
+        sums, heights = rounded(moments.absorbed), np.zeros(self.absorbed)
+        heights[self.places] = self.heights  # which are those of unweighted rows, and so one to a level
+        cross = (sums + sums[:, :1] * moments.shift)[:, 1:] * heights[:, None]
+        return Square(dense, cross, _scipy().diags_array(sums[:, 0] * heights**2, format="csr"))
+
+    def remainder(self, columns: Array) -> Array:
+        """What orthonormal directions leave of some columns. One that they reproduce comes back as zeros."""
+        left, known = columns.copy(), self.dense
+        if self.absorbed == 1:
+            known = np.concatenate((self.heights[None], self.dense))
+        elif self.absorbed:
+            for column in left:
+                column -= self.heights * np.bincount(self.places, column * self.heights)[self.places]
+        left -= (left @ known.T) @ known
+        left[~(np.vecdot(left, left) > NOTHING_LEFT * np.vecdot(columns, columns))] = 0.0
+        return left
+
+    def extended(self, columns: Array) -> Coordinates:
+        """With the directions that some more columns add."""
+        left = self.remainder(columns)
+        return self._replace(dense=np.concatenate((self.dense, orthonormaliser(left) @ left)))
+
+    def constants(self, root_weights: Array) -> Coordinates:
+        """The orthonormal directions, under new weights, of a constant for each absorbed level or else for all rows."""
+        places = self.places if self.absorbed else np.zeros(len(root_weights), np.intp)
+        totals = np.bincount(places, root_weights**2)
+        heights = root_weights / np.sqrt(np.where(totals > 0, totals, np.inf))[places]
+        return Coordinates(self.dense[:0], max(self.absorbed, 1), places, heights)
+
+
+def orthonormaliser(columns: Array) -> Array:
+    """The combinations of some columns (one to a row) that are orthonormal and span them."""
+    gram = columns @ columns.T
+    scale = np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
+    sizes, vectors = np.linalg.eigh(gram * scale * scale[:, None])
+    kept = sizes > 1e-12 * len(gram)
+    return (vectors[:, kept] / np.sqrt(sizes[kept])).T * scale

@@ -1,0 +1,187 @@
+"""The fit itself: fold by the fast route, and again by the precise one if the solve shows that digits were lost."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.folds import quietly
+from betahat.core.moments import Moments
+from betahat.core.solving import PROMISE, ErrorBounds, Solution, refined, solve, solve_if_easy
+from betahat.core.threads import one_blas_thread
+from betahat.errors import BetahatError
+from betahat.fitting.learning import learn_design, no_usable_row
+from betahat.fitting.model import Model
+from betahat.fitting.passes import DataPass
+from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
+from betahat.formula.design import Design
+from betahat.formula.syntax import parse_formula
+from betahat.formula.terms import ModelSpec
+from betahat.limits import MOST_COLUMNS_PAST_ROWS
+from betahat.sources.base import Source
+
+# Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
+_HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
+_MOST_REORDERED_LEVELS = 1000  # solving an absorbed factor in its place in the formula costs the cube of its levels
+_BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads for a few milliseconds' work
+
+
+class Solved(NamedTuple):
+    """With a leading axis over any groups."""
+
+    design: Design
+    stats: SufficientStats
+    solution: Solution
+    error: Any  # relative, as the promise measures it
+    bounds: ErrorBounds | None = None
+
+    def model(self) -> Model:
+        return Model(self.design, self.stats.moments, self.stats.counts, self.solution, float(self.error))
+
+
+Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
+
+
+class ConstantFactor(BetahatError):
+    def __init__(self, constants: Mapping[str, str]) -> None:
+        name, level = next(iter(constants.items()))
+        super().__init__(
+            f"{name!r} is {level!r} in every row used, so it cannot explain anything. Leave it out of the formula."
+        )
+        self.constants = constants
+
+
+def fit_model(spec: ModelSpec, source: Source, precise: bool = False) -> Model:
+    """Fit on all the rows of a source. With `precise`, the fast route is not tried."""
+    solved = _past_constants(spec, source, partial(sufficient_stats, source), precise, by_group=False)
+    model, bounds, target = solved.model(), solved.bounds, _target(solved.design, solved.stats)
+    if bounds is not None and model.moments.precise and model.error - bounds.se_error > target / 30:
+        sums = quietly(DataPass(model, source).precise_residual_sums)
+        solution, bounds = quietly(refined, model.solution, bounds, model.design.selection, *sums)
+        model = replace(model, solution=solution, error=float(quietly(bounds.error, solution, model.n)))
+    if model.design.scale is not None:
+        quietly(_check_representable, model)
+    return model
+
+
+def fit_groups(spec: ModelSpec, source: Source) -> Solved:
+    """A fit for each group of `spec.clusters`."""
+    return _past_constants(spec, source, partial(grouped_stats, source), False, by_group=True)
+
+
+def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, by_group: bool) -> Solved:
+    """A factor of one level is an error if the formula names it, and is left out if only a dot stands for it."""
+    while True:
+        design = learn_design(spec, source)
+        if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
+            _check_not_too_wide(design, rows)
+        try:
+            return estimate(replace(design, absorbed_text=None) if by_group else design, source, fold, precise)
+        except ConstantFactor as error:
+            named = parse_formula(spec.formula)[1].names()
+            unnamed = {name: level for name, level in error.constants.items() if name in spec.dot and name not in named}
+            if not unnamed:
+                raise
+        dot = tuple(name for name in spec.dot if name not in unnamed)
+        spec = spec._replace(dot=dot, constants=(*spec.constants, *unnamed.items()))
+
+
+@np.errstate(all="ignore")
+def estimate(design: Design, source: Source, fold: Fold, precise: bool, target: float | None = None) -> Solved:
+    """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
+    stats = fold(design, precise)
+    _check_not_too_wide(design, stats.counts.rows)
+    if not stats.counts.used:
+        raise no_usable_row(design.terms, source)
+    if (scale := stats.moments.rescaling()) is not None:
+        inputs = stats.moments.layout.uncoded[1:].searchsorted(design.layout.uncoded[1:])  # groups have cells too
+        design = replace(design, scale=tuple(scale[inputs].tolist()))
+        stats = fold(design, precise)
+    design, target = _without_unused_levels(design, stats.counts), target or _target(design, stats)
+    if design.scale is None and (easy := solve_if_easy(stats.moments, design.selection, stats.observations, target)):
+        return Solved(design, stats, *easy)
+    solved = _solved(design, stats)
+    imprecise = ~(solved.error <= target) & (stats.observations > 0)
+    if precise or not imprecise.any():
+        return solved
+    if stats.groups is None:
+        return _solved(design, fold(design, True))
+    better = _solved(design, fold(design, True, tuple(key[imprecise] for key in stats.groups.keys)))
+    solved.error[imprecise] = better.error
+    for name in ("coef", "unit_se", "sse", "total", "centred", "rank"):
+        getattr(solved.solution, name)[imprecise] = getattr(better.solution, name)
+    return solved
+
+
+def _target(design: Design, stats: SufficientStats) -> float:
+    is_small = stats.counts.used < _HAND_SIZED_ROWS and design.layout.width <= _HAND_SIZED_COLUMNS
+    return _HAND_SIZED_ERROR if is_small and stats.groups is None else PROMISE
+
+
+def _solved(design: Design, stats: SufficientStats) -> Solved:
+    with one_blas_thread if design.layout.width in _BRIEF_SOLVE and not stats.moments.precise else nullcontext():
+        solution, bounds = solve(stats.moments, design.selection)
+    exact = np.broadcast_to((solution.rank >= stats.observations)[..., None], solution.sse.shape)
+    if stats.groups is not None and stats.moments.precise:  # no pass over the residuals follows to confirm this
+        exact = exact | (solution.sse <= bounds.exact_below)
+    solution.sse[exact], bounds.sse_noise[exact] = 0.0, 0.0
+    solved = Solved(design, stats, solution, bounds.error(solution, stats.observations), bounds)
+    if not _absorbing_displaced_a_column(solved):
+        return solved
+    in_order = replace(design, absorbed_text=None)
+    return _solved(in_order, stats._replace(moments=moved_moments(stats.moments, design, in_order)))
+
+
+def _absorbing_displaced_a_column(solved: Solved) -> bool:
+    """An absorbed factor is solved first. If that aliases a column that precedes it, R would drop a level instead."""
+    layout = solved.design.layout
+    if not 0 < layout.absorbed_levels <= _MOST_REORDERED_LEVELS or solved.solution.dependencies is None:
+        return False
+    model, is_level = solved.model(), solved.design.columns >= layout.width
+    earlier = np.flatnonzero(model.aliased) < is_level.argmax()
+    return model.error < 1 and bool(model.null_vectors[is_level][:, earlier].any())
+
+
+def moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
+    """Moments laid out for `old`, laid out for a design with the same or more levels."""
+    places = {key: place for place, key in enumerate(new.column_keys())}
+    return moments.moved(new.layout, np.array([places[key] for key in old.column_keys()]))
+
+
+def _check_not_too_wide(design: Design, rows: int) -> None:
+    if design.layout.regressors > max(rows, MOST_COLUMNS_PAST_ROWS):
+        raise BetahatError(
+            f"The design has {design.layout.regressors:,} columns for {rows:,} rows. With more columns than rows "
+            f"most have no coefficient, and the limit is {MOST_COLUMNS_PAST_ROWS:,}. Choose fewer predictors."
+        )
+
+
+def _without_unused_levels(design: Design, counts: Counts) -> Design:
+    if not design.levels:
+        return design
+    levels = {
+        text: found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
+        for text, found in design.levels.items()
+    }
+    if single := [found for found in levels.values() if len(found.used()) < 2]:
+        # Without one of them more rows may be used, so only those with no other level at all are sure to stay so.
+        sure = [found for found in single if len(found.values) == 1] or single[:1]
+        raise ConstantFactor({found.name: found.baseline for found in sure})
+    return design if levels == design.levels else replace(design, levels=levels)
+
+
+def _check_representable(model: Model) -> None:
+    solution = model.solution
+    scaled = np.fmax(np.abs(solution.coef), solution.unit_se[:, None] * model.scaled_sigma)[model.design.order]
+    sizes = scaled * model.design.coef_units
+    lost = (np.isinf(sizes) | ((sizes < 1e-307) & (scaled > 0))).any(axis=1)
+    if lost.any() or not np.isfinite(model.design.coef_units).all():
+        raise BetahatError(
+            f"The coefficient of {model.names[lost.argmax()]} is beyond the range of float64. "
+            "Rescale that column or the response."
+        )

@@ -1,0 +1,165 @@
+"""A fitted model applied to new rows, each of whose columns must mean what it meant in the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+
+from betahat.columns import (
+    LABEL_KINDS,
+    MISSING,
+    Chunk,
+    ColumnType,
+    Labels,
+    groups_of,
+    is_missing,
+    level_text,
+    row_name,
+    take,
+)
+from betahat.core.block import Array
+from betahat.core.combining import combine
+from betahat.core.coordinates import Coordinates
+from betahat.core.folds import joined
+from betahat.core.lazy import cached_property
+from betahat.errors import BetahatError
+from betahat.fitting.model import Model
+from betahat.formula.model_matrix import missing_values, model_matrix
+from betahat.formula.syntax import name_node, unwrapped
+from betahat.sources.base import Source
+from betahat.sources.result_tables import Picked
+from betahat.sources.views import conformed
+
+Unknown = Literal["error", "missing"]  # what a level that the fit never saw gives
+_UNDETERMINED = "the fit had no rows with this combination of values, so it cannot tell"
+_DAYS_A_YEAR = 365.2425
+
+
+class NewRows:
+    """One chunk of new rows. Arrays run over all of them, with NaN where there is no prediction."""
+
+    def __init__(self, model: Model, chunk: Chunk, out: Array | None = None, unknown: str = "error") -> None:
+        self.model, self.chunk = model, chunk
+        self.matrix = model_matrix(model.design, chunk, model.basis.needs_precision, new_rows=True)
+        # Responses × rows, in the user's units and with any offset.
+        self.predictions, _, self.left_out = combine(self.matrix.block, model.basis.predictions, out)
+        if self.matrix.unknown and unknown == "error":
+            raise self._unknown_level()
+        if self.left_out.any():
+            known = [levels.codes < 0 for levels in self.matrix.unknown.values()]
+            missing_values(model.design, chunk, np.flatnonzero(np.all([self.left_out, *known], axis=0)), new_rows=True)
+        # Off a dependency, a prediction would only reflect which of its columns happened to be aliased.
+        self.undetermined = None if model.solution.dependencies is None else self._off_dependencies(2e-7, 1e-4)
+        if self.undetermined is not None:
+            self.predictions[:, self.undetermined] = np.nan
+        if model.design.scale is not None:
+            self.predictions *= model.design.response_units[:, None]
+        if self.matrix.offset is not None:
+            self.predictions += self.matrix.offset
+
+    def _unknown_level(self) -> BetahatError:
+        text, column = next(iter(self.matrix.unknown.items()))
+        levels, row = self.model.design.levels[text], int((column.codes >= 0).argmax())
+        label = column.labels.tolist()[column.codes[row]]
+        return BetahatError(
+            f"In {row_name(self.chunk.start + row)}, {levels.name!r} is {level_text(label)!r}, a level that the model "
+            f"was not fitted on. {levels.offer(label)} To predict the other rows, use --unknown missing "
+            "(in Python, unknown='missing')."
+        )
+
+    def _off_dependencies(self, *shares: float) -> Array:
+        return (np.abs(self._outputs[1]) > self.model.basis.dependency_slack(*shares)[:, None]).any(axis=0)
+
+    def reasons(self) -> Picked:
+        """Why each row that has no prediction has none."""
+        terms, rows = self.model.terms, np.flatnonzero(np.isnan(self.predictions[0]))
+        places = np.full(self.chunk.rows, MISSING, np.int32)
+        if not len(rows):
+            return Picked(places, np.empty(0, object))
+        gaps = {name: is_missing(take(self.chunk.columns[name], rows)) for name in terms.predictors}
+        causes = [(gap.astype(np.intp), ["", f"{name} is missing"]) for name, gap in gaps.items()]
+        for text, (codes, labels, *_) in self.matrix.unknown.items():
+            name = self.model.design.levels[text].name
+            unseen = [f"the fit had no {name} {level_text(label)!r}" for label in labels.tolist()]
+            causes.append((codes[rows] - MISSING, ["", *unseen]))
+        keys, places[rows] = groups_of([Labels(codes, np.array(texts, object)) for codes, texts in causes])
+        texts = ["; ".join(filter(None, key)) or _UNDETERMINED for key in zip(*keys, strict=True)]
+        return Picked(places, np.array(texts, object))
+
+    @cached_property
+    def _outputs(self) -> list[Array]:
+        values = combine(self.matrix.block, self.model.basis.new_coordinates).values
+        return np.split(values, [int(self.model.solution.kept.sum())])
+
+    @property
+    def coordinates(self) -> Coordinates:
+        return self.model.basis.absorber.coordinates(self._outputs[0], self.matrix.block)
+
+    def extrapolated(self) -> Array:
+        """Outside the range that some predictor had, or off a dependency that all the fitted rows obeyed."""
+        moments, block = self.model.moments, self.matrix.block
+        outside = self._off_dependencies()
+        for index in self.model.design.watched:
+            low, high, values = moments.low[1 + index], moments.high[1 + index], block.column(index)
+            slack = 1e-12 * (high - low)
+            outside |= (values < low - slack) | (values > high + slack)
+        return outside & ~self.left_out
+
+
+def check_unknown(unknown: str) -> None:
+    if unknown not in get_args(Unknown):
+        raise BetahatError(f"unknown is 'error' or 'missing' (NaN for a row with an unseen level), not {unknown!r}.")
+
+
+def predict(model: Model, source: Source, unknown: str) -> Array:
+    """New rows × responses."""
+    request = model.terms.predict_request
+    if (rows := source.length(request)) is None:
+        return joined(list(source.map(partial(_predictions, model, None, unknown), request))).T
+    out = np.empty((model.responses, rows))
+    for _ in source.map(partial(_predictions, model, out, unknown), request):
+        pass
+    return out.T
+
+
+def _predictions(model: Model, out: Array | None, unknown: str, chunk: Chunk) -> Array:
+    own = None if out is None else out[:, chunk.start : chunk.start + chunk.rows]
+    return NewRows(model, chunk, own, unknown).predictions
+
+
+def expected_types(model: Model, names: Sequence[str]) -> dict[str, ColumnType]:
+    """The fit's own types, with what its levels and ranges add to them."""
+    design, terms = model.design, model.terms
+    types = {name: terms.types[name] for name in names}
+    words: dict[str, list[str]] = {}
+    for factor in terms.factors:
+        if (inner := unwrapped(factor)).kind == "name":
+            words[inner.value] = [level for level in design.levels[factor.text].values if isinstance(level, str)]
+    for name, found in types.items():
+        if found.kind == "date":
+            types[name] = _with_century(model, name, found)
+        elif name in terms.fit_request.as_labels:
+            tested = [test.level for test in terms.level_tests if test.name == name]
+            kind = "text" if words.get(name) and found.kind != "boolean" else found.kind
+            types[name] = found._replace(kind=kind, not_missing=(*found.not_missing, *words.get(name, ()), *tested))
+        elif found.kind in LABEL_KINDS:
+            types[name] = found._replace(not_missing=(*found.not_missing, *words.get(name, ())))
+    return types
+
+
+def _with_century(model: Model, name: str, found: ColumnType) -> ColumnType:
+    """A year of two digits is the one nearest to the fitted dates."""
+    if (span := model.range_of(name_node(name))) is None or found.notation.first_year is not None:
+        return found
+    middle = sum(span) / 2
+    return found._replace(notation=found.notation._replace(first_year=round(1970 + middle / _DAYS_A_YEAR) - 50))
+
+
+def as_fitted(model: Model, source: Source, names: Sequence[str], every_row: bool = False) -> Source:
+    """A source with the named columns read as the model's were."""
+    if source.from_arrays and not model.terms.has_meanings:
+        return source
+    return conformed(source, expected_types(model, names), every_row)

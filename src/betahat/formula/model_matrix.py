@@ -1,0 +1,157 @@
+"""A design applied to a chunk: the block for the kernels, and the reason for each row that is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.columns import MISSING, Chunk, Labels, is_missing, row_name, take
+from betahat.core.block import Array, Block
+from betahat.core.double import Double, Number, rounded, widen
+from betahat.errors import BetahatError, DataChangedError
+from betahat.formula.design import Design, Product
+from betahat.formula.evaluation import Evaluator
+from betahat.formula.levels import UNKNOWN
+from betahat.formula.terms import Terms
+
+LEAST_WEIGHT = 1e-100
+
+
+class ModelMatrix(NamedTuple):
+    block: Block
+    weights: Array | None  # inverse variances; the block's weights are these times `frequency`
+    frequency: Array | None
+    offset: Array | None
+    codes: dict[str, Array]  # by the factor's text
+    unknown: dict[str, Labels]  # likewise, the levels of new rows that the model lacks, and `MISSING` elsewhere
+
+
+def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool = False) -> ModelMatrix:
+    """`new_rows` are to be predicted, and so have no response, weights or clusters."""
+    terms, spec = design.terms, design.terms.spec
+    evaluator = Evaluator(chunk, terms.types, design.learned, precise)
+    layout = design.predict_layout if new_rows else design.layout
+    block = Block(layout, [], chunk.rows, start=chunk.start, engine=chunk.engine)
+    offset = None
+    if terms.plain and chunk.panels is not None:
+        block.panels = chunk.panels
+    else:
+        inputs = [_dense(evaluator, numeric) for numeric in design.dense]
+        if terms.offsets:
+            offset = reduce(lambda a, b: a + b, map(evaluator.value, terms.offsets))
+        for response in () if new_rows else terms.responses:
+            value = _dense(evaluator, ((response, 0),))
+            inputs.append(value if offset is None else (widen(value) if precise else value) - offset)
+        for index, value in enumerate(inputs):
+            block.panels.append(rounded(value))
+            if isinstance(value, Double):
+                block.low_parts[index] = value.low
+    weights = frequency = None
+    if terms.weight_columns and not new_rows:
+        weights, frequency = checked_weights(evaluator, spec.weights), checked_weights(evaluator, spec.frequency, True)
+        block.weights = weights if frequency is None else frequency if weights is None else weights * frequency
+    codes, unknown = {}, {}
+    for factor in terms.factors:
+        levels, column = design.levels[factor.text], evaluator.labels(factor)
+        found = codes[factor.text] = levels.codes(column, new_rows)
+        if found is not column.codes and found.min(initial=0) == UNKNOWN:
+            if not new_rows:
+                raise DataChangedError
+            unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, MISSING))
+    gaps = [found < 0 for found in codes.values() if found.min(initial=0) < 0]
+    gaps += [gap for name in (() if new_rows else spec.clusters) if (gap := is_missing(chunk.columns[name])).any()]
+    if new_rows and offset is not None:
+        gaps.append(~np.isfinite(rounded(offset)))
+    if gaps:
+        block.weights = np.where(reduce(np.logical_or, gaps), np.nan, 1.0 if block.weights is None else block.weights)
+        codes = {text: np.maximum(found, 0) for text, found in codes.items()}
+    for cells in design.coded:
+        cell = codes[cells.factors[-1].text]
+        for factor in reversed(cells.factors[:-1]):
+            cell = cell * np.int32(design.size(factor)) + codes[factor.text]
+        block.codes.append(cell)
+    if design.scale is not None:
+        block = block.scaled(np.array(design.scale[: block.layout.inputs]))
+    return ModelMatrix(block, weights, frequency, None if offset is None else rounded(offset), codes, unknown)
+
+
+def written_out(design: Design, block: Block, rows: Array | slice, coefficients: Sequence[int] | Array) -> Array:
+    """Some rows of the design matrix, in the columns of some coefficients, in the design's scaled units."""
+    layout = design.layout
+    found = np.ones((len(np.arange(block.rows)[rows]), len(coefficients)), order="F")
+    for out, column in zip(found.T, design.columns[coefficients].tolist(), strict=True):
+        if 0 < column <= layout.dense:
+            out[:] = block.column(column - 1)[rows]
+        for term, codes, cells in zip(layout.coded, block.codes, layout.coded_columns, strict=True):
+            if cells.start <= column < cells.stop:
+                out[:] = codes[rows] == column - cells.start
+                out *= 1 if term.multiplies is None else block.column(term.multiplies)[rows]
+    return found
+
+
+def _dense(evaluator: Evaluator, numeric: Product) -> Number:
+    if len(numeric) == 1 and numeric[0][0].kind == "name":
+        return evaluator.numbers(numeric[0][0].value)
+    return reduce(evaluator.product, (evaluator.columns(variable)[j] for variable, j in numeric))
+
+
+def checked_weights(evaluator: Evaluator, name: str | None, counts: bool = False) -> Array | None:
+    """A column of weights as float64, or an error for the first that cannot be one."""
+    if name is None:
+        return None
+    given = evaluator.numbers(name)
+    values = np.ascontiguousarray(given, np.float64)
+    least, most = LEAST_WEIGHT, 1 / LEAST_WEIGHT
+    wrong, rule = None, f"A weight is 0, or from {least:g} to {most:g}."
+    if not (values.min(initial=1.0) >= least and values.max(initial=1.0) <= most):
+        wrong = (values != 0) & ((values < least) | (values > most))
+    if counts and given.dtype.kind == "f" and (wrong is None or not wrong.any()):
+        wrong, rule = np.floor(values) < values, "frequency= takes whole counts; for inverse variances, use weights=."
+    if wrong is not None and wrong.any():
+        row = int(wrong.argmax())
+        fault = "negative, at " if values[row] < 0 else ""
+        raise BetahatError(f"In {row_name(evaluator.chunk.start + row)}, {name} is {fault}{values[row]:g}. {rule}")
+    return values
+
+
+def missing_values(design: Design, chunk: Chunk, left_out: Array, new_rows: bool = False) -> dict[str, Array]:
+    """Per column, which of the rows at the positions `left_out` lack it.
+
+    A row that lacks nothing and has weight was left out for a value that is not finite, which is an error.
+    """
+    terms = design.terms
+    request = terms.predict_request if new_rows else terms.fit_request
+    columns = {name: take(chunk.columns[name], left_out) for name in request.names}
+    gaps = {name: gap for name, column in columns.items() if (gap := is_missing(column)).any()}
+    explained = reduce(np.logical_or, gaps.values(), np.zeros(len(left_out), bool))
+    evaluator = Evaluator(Chunk(columns, len(left_out)), terms.types, design.learned)
+    for name in () if new_rows else terms.weight_columns:
+        explained = explained | (evaluator.numbers(name) == 0)
+    if not explained.all():
+        row = int(explained.argmin())
+        alone = evaluator.chunk.part(row, row + 1)
+        fault = _fault(terms, Evaluator(alone, terms.types, design.learned))
+        raise BetahatError(f"In {row_name(chunk.start + int(left_out[row]))}, {fault}")
+    return gaps
+
+
+def _fault(terms: Terms, evaluator: Evaluator) -> str:
+    """Name the innermost expression that is not finite in the evaluator's one row."""
+    columns = evaluator.chunk.columns
+    for node in (node for expression in terms.expressions for node in expression.walk()):
+        names = node.names()
+        if not names or any(name not in columns or isinstance(columns[name], Labels) for name in names):
+            continue
+        if not np.isfinite(list(map(rounded, evaluator.columns(node)))).all():
+            if node.kind == "name":
+                return f"{node.value!r} is infinite. Correct the value, or make it missing to leave the row out."
+            given = " and ".join(f"{name} is {evaluator.numbers(name)[0]:g}" for name in names)
+            hint = " For a column with zeros, log1p() is defined." if node.calls("log", "log2", "log10") else ""
+            return (
+                f"{node.text} is undefined or infinite, because {given}. "
+                f"Correct or remove the row, or change the formula.{hint}"
+            )
+    return "a product of the columns is too large for float64. Rescale them."

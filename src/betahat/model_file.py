@@ -1,0 +1,253 @@
+"""The model file: versioned JSON with no rows and no code. docs/model-file.md describes each field."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from betahat import __version__
+from betahat.analysis import Analysis, SavedSpread
+from betahat.checks.variance_function import VarianceFunction
+from betahat.columns import ColumnType, Notation
+from betahat.core.block import KEY_PERIOD
+from betahat.core.distributions import FTest
+from betahat.core.double import Double
+from betahat.core.folds import quietly
+from betahat.core.moments import Moments
+from betahat.core.solving import Solution
+from betahat.errors import BetahatError
+from betahat.fitting.model import Covariance, Model
+from betahat.fitting.new_rows import predict
+from betahat.fitting.sufficient_stats import Counts
+from betahat.formula.design import Design
+from betahat.formula.levels import Levels
+from betahat.formula.terms import ModelSpec, terms_of
+from betahat.inference.covariance import COV_KINDS, CovSpec
+from betahat.inference.intervals import Intervals
+from betahat.output import MODEL_ENDINGS, PathLike, check_ending, check_target, write_text
+from betahat.present.account import conventions
+from betahat.present.summary import notes
+from betahat.times import UTC, Zone
+
+FORMAT, VERSION = "betahat model", 2
+_DTYPES = {"f": "float64", "i": "int64", "b": "bool"}
+_FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+class _Record:
+    """The keys of one kind of record. Each is the name of its attribute in the code, unless `renamed` says another."""
+
+    def __init__(self, keys: str, **renamed: str) -> None:
+        self._attributes = {key: renamed.get(key, key) for key in keys.split()}
+
+    def stored(self, value: Any) -> dict[str, Any]:
+        return {key: getattr(value, attribute) for key, attribute in self._attributes.items()}
+
+    def fields(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        return {attribute: stored[key] for key, attribute in self._attributes.items()}
+
+
+_SPEC = _Record("formula types dot responses weights frequency clusters indexes constants remarks")
+_TYPE = _Record("kind zone notation missing not_missing remark")
+_ZONE = _Record("name starts offsets")
+_NOTATION = _Record("decimal grouped unit date_order date_format first_year")
+_LEVELS = _Record("name values declared unused")
+_COUNTS = _Record("rows used observations incomplete missing log_weights levels")
+_MOMENTS = _Record(
+    "products squares lead shift spread low high probe", lead="absorbed", spread="magnitude", probe="checksum"
+)
+_SOLUTION = _Record(
+    "coef unit_se sse total centred rank kept shift whitener slopes dependencies lead_means loadings",
+    whitener="r_inverse",
+    lead_means="level_means",
+)
+_COV = _Record("kind lags")
+_COVARIANCE = _Record("kind label unit_se df common_df middle unseen lags notes", middle="meat")
+_TEST = _Record("f df df_resid")
+_SPREAD = _Record("scale df variables knots heights factors ratios tail_levels tail_ratios")
+
+
+def write_model(analysis: Analysis, path: PathLike) -> None:
+    check_target(path, analysis.paths)
+    check_ending(path, "A model", MODEL_ENDINGS)
+    body = _encoded(_body(analysis.detached(with_spread=True)))
+    head = {"format": FORMAT, "version": VERSION, "written_by": f"betahat {__version__}", "sha256": _checksum(body)}
+    lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in (head | body).items())
+    write_text(path, "{\n" + ",\n".join(lines) + "\n}\n", analysis.paths)
+
+
+def read_model(path: PathLike) -> Analysis:
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise BetahatError(f"Cannot read {path}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise BetahatError(f"{path} is not a betahat model, or is cut off or damaged: it is not valid JSON.") from None
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise BetahatError(f"{path} is not a betahat model. Write one with fit.save() or betahat fit --save.")
+    version, checksum, _ = (document.pop(key, None) for key in ("version", "sha256", "written_by"))
+    if type(version) is int and version > VERSION:
+        newer = f"a newer model file (version {version}) than this betahat reads ({VERSION})"
+        raise BetahatError(f"{path} is {newer}. Upgrade betahat.")
+    damaged, way_out = f"{path} is damaged or has been edited", "Restore it, or fit and save the model again."
+    if version not in (1, VERSION) or checksum != _checksum(document):
+        raise BetahatError(f"{damaged}: its checksum does not match. {way_out}")
+    try:
+        analysis = quietly(_analysis, _decoded(document) if version == VERSION else _from_version_1(_decoded(document)))
+        quietly(_check_whole, analysis)
+    except _FAULTS as error:
+        raise BetahatError(f"{damaged}: its parts do not fit together ({error}). {way_out}") from None
+    return analysis
+
+
+def _checksum(body: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(body, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, Double):
+        return {"$high": _encoded(value.high), "$low": _encoded(value.low)}
+    if isinstance(value, np.ndarray | np.bool_ | np.integer):
+        flat = value.ravel().tolist()
+        flat = flat if value.dtype.kind != "f" or np.isfinite(value).all() else _encoded(flat)
+        return {"$type": _DTYPES[value.dtype.kind], "$shape": list(value.shape), "$values": flat}
+    if isinstance(value, dict):
+        return {key: _encoded(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encoded(entry) for entry in value]
+    return {"$float": str(value)} if isinstance(value, float) and not np.isfinite(value) else value
+
+
+def _decoded(value: Any) -> Any:
+    """Lists come back as tuples, which the design's caches can hash."""
+    if isinstance(value, list):
+        return tuple(_decoded(entry) if isinstance(entry, list | dict) else entry for entry in value)
+    if not isinstance(value, dict):
+        return value
+    if value.keys() == {"$float"}:
+        return float(value["$float"])
+    entries = {key: _decoded(entry) for key, entry in value.items()}
+    if value.keys() == {"$type", "$shape", "$values"} and value["$type"] in _DTYPES.values():
+        return np.array(entries["$values"], value["$type"]).reshape(entries["$shape"])
+    return Double(entries["$high"], entries["$low"]) if value.keys() == {"$high", "$low"} else entries
+
+
+def _stored_type(own: ColumnType) -> dict[str, Any]:
+    return _TYPE.stored(own) | {"zone": own.zone and _ZONE.stored(own.zone), "notation": _NOTATION.stored(own.notation)}
+
+
+def _spec(stored: Mapping[str, Any]) -> ModelSpec:
+    types = []
+    for name, own in stored["types"]:
+        zone, notation = (
+            own["zone"] and Zone(**_ZONE.fields(own["zone"])),
+            Notation(**_NOTATION.fields(own["notation"])),
+        )
+        types.append((name, ColumnType(**_TYPE.fields(own))._replace(zone=zone, notation=notation)))
+    return ModelSpec(**_SPEC.fields(stored))._replace(types=tuple(types))
+
+
+def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 knew only each column's kind, took every time for UTC, and repeated the keys of its checksum."""
+    kinds, moments = dict(body["spec"]["kinds"]), body["moments"]
+    types = [(name, _stored_type(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds.items()]
+    spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
+    for name, level in terms_of(_spec(spec)).level_tests:
+        if kinds[name] == "boolean" and level not in ("True", "False"):
+            spec["remarks"] = (
+                f"The release that fitted this model never found {name} equal to any text. Fit it again.",
+            )
+    if body["counts"]["rows"] > KEY_PERIOD:
+        moments = moments | {"probe": moments["probe"] * np.nan}
+    return body | {"spec": spec, "moments": moments}
+
+
+def _body(analysis: Analysis) -> dict[str, Any]:
+    model, design, (function, spread_varies) = analysis.model, analysis.model.design, analysis.saved
+    # Only the predictors' ranges are needed, and a response's would be two of the rows' values.
+    is_predictor = np.arange(1 + design.layout.inputs) <= design.layout.dense
+    low, high = (np.where(is_predictor, ends, 0.0) for ends in (model.moments.low, model.moments.high))
+    coef, se = (values if model.spec.responses else values[:, 0] for values in (model.coef, model.se))
+    levels = {text: _LEVELS.stored(own) | {"unused": sorted(own.unused)} for text, own in design.levels.items()}
+    learned = {node.text: node.function.to_json(design.learned[node.text]) for node in model.terms.learned}
+    return {
+        "spec": _SPEC.stored(model.spec) | {"types": [(name, _stored_type(own)) for name, own in model.spec.types]},
+        "coefficients": {"names": model.names, "estimates": coef, "standard_errors": se},
+        "design": {"levels": levels, "learned": learned, "scale": design.scale, "lead": design.absorbed_text},
+        "counts": _COUNTS.stored(model.counts) | {"missing": list(model.counts.missing.items())},
+        "moments": _MOMENTS.stored(model.moments) | {"low": low, "high": high},
+        "solution": _SOLUTION.stored(model.solution),
+        "error": model.error,
+        "cov": _COV.stored(analysis.cov),
+        "covariances": list(map(_COVARIANCE.stored, model.robust or [model.classical])),
+        "model_tests": [_TEST.stored(own.model_test) for own in model.robust if own.model_test] or None,
+        "spread": function and _SPREAD.stored(function),
+        "spread_varies": spread_varies,
+        "positional": analysis.positional,
+        "as_pandas": analysis.as_pandas,
+    }
+
+
+def _analysis(body: dict[str, Any]) -> Analysis:
+    terms, stored, cov = terms_of(_spec(body["spec"])), body["design"], CovSpec(**_COV.fields(body["cov"]))
+    levels = {node.text: Levels(**_LEVELS.fields(stored["levels"][node.text])) for node in terms.factors}
+    levels = {text: own._replace(unused=frozenset(own.unused)) for text, own in levels.items()}
+    learned = {node.text: node.function.from_json(stored["learned"][node.text]) for node in terms.learned}
+    design = Design(terms, levels, learned, stored["scale"], stored["lead"])
+    if tuple(design.names) != body["coefficients"]["names"] or cov.kind not in COV_KINDS:
+        raise ValueError("the coefficients are not the formula's")
+    moments = Moments(design.layout, **_MOMENTS.fields(body["moments"]))
+    counts = Counts(**_COUNTS.fields(body["counts"]))._replace(missing=dict(body["counts"]["missing"]))
+    robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if cov.kind != "classical"]
+    if cov.kind == "CR2":
+        for own, test in zip(robust, body["model_tests"], strict=True):
+            own.model_test = FTest(float(test["f"]), int(test["df"]), float(test["df_resid"]))
+    model = Model(design, moments, counts, Solution(**_SOLUTION.fields(body["solution"])), float(body["error"]), robust)
+    function = None if body["spread"] is None else VarianceFunction(**_SPREAD.fields(body["spread"]))
+    saved, as_pandas = SavedSpread(function, bool(body["spread_varies"])), body["as_pandas"] and find_spec("pandas")
+    return Analysis(model, cov, bool(as_pandas), bool(body["positional"]), saved=saved)
+
+
+def _check_whole(analysis: Analysis) -> None:
+    """The kernels trust the shapes that they are given, so a file must not be trusted for them."""
+    model = analysis.model
+    layout, solution, moments = model.design.layout, model.solution, model.moments
+    count, chosen, rank, each = len(model.names), len(model.design.selection.chosen), model.rank, model.covariances
+    shapes: list[tuple[tuple[int, ...], Sequence[Any]]] = [
+        ((), [solution.centred, solution.rank]),
+        ((layout.regressors, layout.width), [moments.products]),
+        ((layout.width,), [moments.shift, moments.magnitude, solution.shift]),
+        ((1 + layout.inputs,), [moments.low, moments.high, moments.checksum]),
+        ((layout.responses,), [moments.squares, solution.sse, solution.total, np.empty(len(each))]),
+        ((count,), [solution.unit_se, *(own.unit_se for own in each), *(own.df for own in each)]),
+        ((rank, rank), [value for own in each for value in (own.meat, own.unseen) if value is not None]),
+        ((count, layout.responses), [solution.coef, model.design.coef_units]),
+        ((chosen, chosen), [solution.r_inverse]),
+        ((count, chosen), [solution.loadings]),
+    ]
+    is_whole = model.design.levels.keys() == model.counts.levels.keys() and model.df_resid >= 0
+    is_whole &= rank == model.basis.absorber.rank + solution.kept.sum()
+    if not is_whole or any(value.shape != shape for shape, values in shapes for value in values):
+        raise ValueError("an array has the wrong size")
+    counts = (*model.counts[:4], *model.counts.missing.values(), model.counts.log_weights)
+    texts = (text for own in each for text in (own.kind, own.label, *own.notes))
+    if not all(type(n) in (int, float) and abs(n) < 1e30 for n in counts) or set(map(type, texts)) != {str}:
+        raise ValueError("a count or a label is of the wrong kind")
+    _rehearse(analysis)
+
+
+def _rehearse(analysis: Analysis) -> None:
+    """Use every part on a few empty rows, so that a fault shows now and not at some later call."""
+    model, empty = analysis.model, {"date": np.full(3, "NaT", "M8[D]")}
+    nothing = {name: empty.get(model.terms.kinds[name], np.full(3, np.nan)) for name in model.terms.fit_request.names}
+    source = analysis.new_rows(nothing)
+    predict(model, source, "error"), model.estimates(), notes(model), conventions(model.design), model.adj_r2, model.aic
+    if model.responses == 1:
+        intervals = Intervals(model, spread=analysis.saved.function)
+        list(source.map(intervals, intervals.request(source)))

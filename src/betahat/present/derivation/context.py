@@ -1,0 +1,163 @@
+"""What the steps of one derivation share: the sums, the symbols, and how many digits to show."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.core.lazy import cached_property
+from betahat.fitting.model import Model
+from betahat.fitting.passes import DataPass
+from betahat.formatting import counted
+from betahat.present.derivation.exact_sums import ExactSums
+from betahat.present.derivation.figures import Real, column_figures, decades, figure, root
+from betahat.present.derivation.qr_check import look_again
+from betahat.present.document import Equation, Grid, Mixed, Paragraph, Part
+from betahat.present.mathematics import Row
+from betahat.present.notation import Value, formula, mixed, say
+
+_MOST_COLUMNS, _FIRST_COLUMNS = 6, 4
+_SHORTHAND = re.compile(r"@|\{N\}|\(N\)|(?<=[Xy)])'(?!s)")
+_UNWEIGHTED = {"@": "", "{N}": "{n}", "(N)": "n", "'": "^T~"}
+_WEIGHTED = {"@": "w_i ", "{N}": "{Σ w_i}", "(N)": "(Σ w_i)", "'": "^T~W~"}
+
+
+class Step(NamedTuple):
+    """One numbered section of a derivation."""
+
+    title: str
+    parts: list[Part]
+
+
+class Context:
+    """Its templates serve weighted fits too: `@` is a row's weight, `N` their total, and `X'X` has them in between."""
+
+    def __init__(self, model: Model, rows: DataPass | None) -> None:
+        self.model, self.terms, self.names, self.sums = model, model.terms, model.names, ExactSums(model)
+        self.k, self.y = len(self.names), self.sums.response
+        self.coef, self.se, self.r2 = model.coef[:, 0], model.se[:, 0], float(model.r2[0])
+        self.weighted, self.is_robust = bool(self.terms.weight_columns), model.covariance.kind != "classical"
+        self.is_line = self.k == 2 and self.terms.intercept and not model.aliased.any()
+        self.is_single = self.k == 1 and not model.aliased.any()
+        self.is_abridged = self.k > _MOST_COLUMNS
+        self.shown = [*range(_FIRST_COLUMNS), self.k - 1] if self.is_abridged else list(range(self.k))
+        self.response = " − ".join([model.response, *(offset.parts[0].text for offset in self.terms.offsets)])
+        self.second_look = None if rows is None else look_again(rows, self.shown)
+        self.numbers: dict[str, Any] = {}
+
+    def record(self, **numbers: Any) -> None:
+        """Keep numbers for `Derivation.numbers`, as floats or arrays."""
+        for name, value in numbers.items():
+            floats = np.array([_as_float(entry) for entry in np.ravel(value)]).reshape(np.shape(value))
+            self.numbers[name] = floats if floats.ndim else float(floats)
+
+    def _spelt(self, template: str) -> str:
+        spellings = _WEIGHTED if self.weighted else _UNWEIGHTED
+        return _SHORTHAND.sub(lambda match: spellings[match[0]], template)
+
+    def equation(self, template: str, *values: Value) -> Equation:
+        """A formula on its own line, with weights where the fit has them."""
+        return Equation(formula(self._spelt(template), *values))
+
+    def text(self, template: str, *values: Value) -> Mixed:
+        """Words and mathematics, with weights where the fit has them."""
+        return mixed(self._spelt(template), *values)
+
+    def say(self, template: str, *values: Value) -> Paragraph:
+        """The same as a paragraph."""
+        return Paragraph(self.text(template, *values))
+
+    def b(self, column: int) -> Row:
+        """A coefficient's symbol. The intercept is number 0."""
+        return formula("b_{#}", self._number(column))
+
+    def x(self, column: int) -> Row:
+        """A column's symbol."""
+        return formula("x") if self.is_line or self.is_single else formula("x_{#}", self._number(column))
+
+    def _number(self, column: int) -> str:
+        return str(column if self.terms.intercept else column + 1)
+
+    def is_intercept(self, column: int) -> bool:
+        """Whether a column is the one of ones."""
+        return column == 0 and self.terms.intercept
+
+    def size(self, column: int) -> Fraction:
+        """A column's root mean square."""
+        return root(self.sums.product(column, column) / self.sums.total_weight)
+
+    def deviation(self, column: int) -> Fraction:
+        """A column's standard deviation."""
+        return root(self.sums.centred(column, column) / self.sums.total_weight)
+
+    @cached_property
+    def _typical_error(self) -> Fraction:
+        sums = self.sums
+        return root((sums.sse or sums.sse_of_mean or sums.sse_of_zero or Fraction(1)) / sums.total_weight)
+
+    @cached_property
+    def sigma(self) -> Fraction:
+        """The residual standard deviation, or 0 where there is none."""
+        return root(self.sums.sse / max(self.model.df_resid, 1))
+
+    def classical_se(self, column: int) -> Fraction:
+        """A coefficient's classical standard error, or 0 if it is aliased."""
+        return self.sigma * root(self.sums.inverse_diagonal[column] or Fraction(0))
+
+    def extra_for(self, size: Real) -> float:
+        """The extra digits that keep the rounding of something in y's units small beside the residuals."""
+        return decades(size) - decades(self._typical_error) - 2
+
+    def in_y(self, value: Real) -> str:
+        """A number in the response's units."""
+        return figure(value, self.extra_for(value) if value == value and abs(value) != np.inf else 0)
+
+    def coefficient(self, column: int) -> str:
+        """With the digits that a prediction needs."""
+        if self.model.aliased[column]:
+            return "aliased"
+        return figure(self.coef[column], self.extra_for(Fraction(self.coef[column]) * self.size(column)))
+
+    def offset_digits(self, column: int) -> float:
+        """How many leading digits a column's values share, which subtracting its mean cancels."""
+        return decades(self.size(column)) - decades(self.deviation(column) or self.size(column) or 1.0)
+
+    def column_values(self, column: int, values: Sequence[Real] | Array) -> list[str]:
+        """Values of a design's column, with the digits that a prediction needs."""
+        part = 0.0 if self.model.aliased[column] else self.extra_for(Fraction(self.coef[column]) * self.size(column))
+        return column_figures(list(values), max(part, self.offset_digits(column) - 1) + 1)
+
+    def abridged(self, entries: Sequence[Any], gap: Any) -> list[Any]:
+        """One entry per shown column, with `gap` standing for the columns not shown."""
+        return [*entries[:_FIRST_COLUMNS], *[gap] * self.is_abridged, *entries[_FIRST_COLUMNS:]]
+
+    def per_coefficient(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Grid:
+        """A table with a row for each shown coefficient."""
+        named = [[mixed("$#$", self.b(j)), self.names[j], *row] for j, row in zip(self.shown, rows, strict=True)]
+        gap = [mixed("$⋮$"), f"({self.k - len(self.shown):,} more)", *[""] * len(header)]
+        return Grid(["", "Term", *header], self.abridged(named, gap), 2)
+
+    def per_row(self, columns: Sequence[tuple[str, Sequence[str], str]]) -> list[Part]:
+        """A table with a line for each listed row, from each column's title, cells and total."""
+        assert self.second_look is not None
+        listed = self.second_look.listed
+        weights = (mixed("$w_i$"), column_figures(list(listed.weights)), figure(self.sums.total_weight))
+        every = [("Row", [f"{place + 1:,}" for place in listed.positions], "Sum"), *[weights] * self.weighted, *columns]
+        rows: list[Sequence[str | Paragraph]] = list(zip(*(cells for _, cells, _ in every), strict=True))
+        if listed.gap is not None:
+            rows.insert(listed.gap, [mixed("$⋮$")] * len(every))
+        grid = Grid([title for title, _, _ in every], [*rows, [Paragraph(total, "strong") for _, _, total in every]])
+        note = say("The sums are over all #.", counted(self.model.counts.used, "row"), tone="quiet")
+        return [grid] if listed.gap is None else [grid, note]
+
+
+def _as_float(value: Real) -> float:
+    try:
+        return float(value)
+    except OverflowError:
+        return np.inf if value > 0 else -np.inf

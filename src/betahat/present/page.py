@@ -1,0 +1,50 @@
+"""A page: parts that print as text, show in a notebook, and convert to other formats."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from betahat.present.document import Part
+
+
+class Page:
+    """Prints as text, shows as HTML in a notebook, and converts to Markdown and LaTeX."""
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.parts = list(parts)
+
+    def __str__(self) -> str:
+        from betahat.present.rendering.terminal import plain_text
+
+        return plain_text(self.parts)
+
+    __repr__ = __str__
+
+    def show(self, console: Any) -> None:
+        """Print on a Rich console. Prose wraps and a table that is too wide is stacked, so no digit is cut."""
+        from betahat.present.rendering.terminal import show
+
+        show(self.parts, console)
+
+    def to_html(self) -> str:
+        """A fragment that needs no style sheet or script. Mathematics is MathML."""
+        from betahat.present.rendering import html
+
+        return '<div class="betahat">\n' + "\n".join(map(html.render, self.parts)) + "\n</div>"
+
+    def _repr_html_(self) -> str:
+        # These classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{self.to_html()}</div>'
+
+    def to_markdown(self) -> str:
+        """With pipe tables, and mathematics between dollar signs."""
+        from betahat.present.rendering import markdown
+
+        return "\n\n".join(map(markdown.render, self.parts)) + "\n"
+
+    def to_latex(self) -> str:
+        """A fragment that needs no packages."""
+        from betahat.present.rendering import latex
+
+        return "\n\n".join(map(latex.render, self.parts)) + "\n"

@@ -1,0 +1,1 @@
+"""What text means: numbers, dates, booleans and categories as people write them."""

@@ -1,0 +1,1 @@
+"""Files that store each column's type."""

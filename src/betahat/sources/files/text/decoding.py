@@ -1,0 +1,131 @@
+"""The bytes of a text file, decompressed and in UTF-8; or the name of the format that it has instead."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import locale
+import re
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from importlib import import_module
+from typing import Any, BinaryIO, NamedTuple
+
+from betahat.errors import BetahatError
+from betahat.sources.files.locating import File
+from betahat.sources.files.read_options import option
+
+UTF8 = "utf-8"
+_COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"\xfd7zXZ": "lzma", rb"BZh[1-9]1AY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
+_SAMPLE = 2**20
+_LONG_LINE = 2**14
+_DATABASE = "Pass the result of a query in Python, such as a DuckDB relation, or export the table as CSV or Parquet"
+_FORMATS = {
+    rb"SQLite format 3\0": ("an SQLite database", _DATABASE),
+    rb"(?s).{8}DUCK[\x00-\x7f]\0": ("a DuckDB database", _DATABASE),
+    rb"\0\x01\0\0Standard (Jet|ACE) DB": ("an Access database", "Export the table as CSV or Excel"),
+    rb"X\n\0\0\0[\x02\x03]|RD[AX][23]\n": ("an R data file (.rds or .RData)", "In R, save the table with write.csv()"),
+    rb'(\xef\xbb\xbf)?\s*(\[\s*)?(\{\s*"[^"\n]*"\s*:|\[\s*\[)': (
+        "JSON",
+        "In Python, open it with pl.read_json() or pl.read_ndjson(), and pass that as the data",
+    ),
+    rb"\x80[\x02-\x05]": ("a Python pickle", "Load it in Python, and pass the frame as the data"),
+    rb"\x93NUMPY": ("a NumPy array", "Load it with np.load(), and call bh.ols(X, y)"),
+    rb"\x89HDF|MATLAB 5": ("an HDF5 or MATLAB file", "Load it in Python, and pass the arrays or the frame"),
+    rb"ORC\W|Obj\x01": ("an ORC or Avro file", "Load it in Python, and pass the frame as the data"),
+    rb"%PDF-|(?i:(\xef\xbb\xbf)?\s*<(!doctype|html|\?xml|table))": (
+        "a PDF, HTML or XML document",
+        "Save its table as CSV",
+    ),
+    rb"(?s).{257}ustar": ("a tar archive", "Unpack it, and name the folder"),
+    rb"PAR1\x15|ARROW1\0|PK\x03\x04|<stata_dta>|\$FL[23]@": ("a compressed file that is not text", "Decompress it"),
+}
+
+
+class Stretch(NamedTuple):
+    data: bytes
+    position: int  # in the file on disk, after this piece
+
+
+def compression_of(file: File) -> str | None:
+    return next((module for signature, module in _COMPRESSIONS.items() if re.match(signature, file.signature)), None)
+
+
+def _decompressed(raw: BinaryIO, compression: str) -> Any:
+    if compression == "zstd":
+        import pyarrow
+
+        return io.BufferedReader(pyarrow.CompressedInputStream(raw, compression))
+    return import_module(compression).open(raw)
+
+
+def _raw_pieces(file: File, size: int, start: int = 0, stop: int | None = None) -> Generator[Stretch]:
+    compression = compression_of(file)
+    with file.reading(), file.path.open("rb") as raw:
+        raw.seek(start)
+        stream: Any = _decompressed(raw, compression) if compression else raw
+        try:
+            while data := stream.read(size if compression else _to_line_end(raw, size, stop or file.size)):
+                yield Stretch(data, raw.tell())
+        except Exception as error:  # each decompressor has its own
+            if not compression:
+                raise
+            raise BetahatError(f"{file.label} is cut off or damaged ({error}). Get a whole copy.") from None
+
+
+def _to_line_end(raw: BinaryIO, size: int, stop: int) -> int:
+    """About `size` bytes, up to a line end, so that a piece can usually be parsed without being copied."""
+    start = raw.tell()
+    raw.seek(start + size)
+    size += len(raw.readline(_LONG_LINE))
+    raw.seek(start)
+    return min(size, stop - start)
+
+
+def first_bytes(file: File) -> bytes:
+    """Decompressed, and not cut within a character."""
+    with closing(_raw_pieces(file, _SAMPLE)) as pieces:
+        sample = next(pieces, Stretch(b"", 0)).data
+    if len(sample) < _SAMPLE:
+        return sample
+    return sample[: len(sample) // 4 * 4] if b"\0" in sample else sample[: sample.rfind(b"\n") + 1 or None]
+
+
+def encoding_of(label: str, sample: bytes) -> str:
+    """Unicode if the bytes are that, and otherwise this computer's code page, or the Western one where it has none."""
+    from charset_normalizer import from_bytes
+
+    own = codecs.lookup(locale.getencoding()).name
+    candidates = ["utf_8", "utf_16", "utf_32", "cp1252" if own in ("utf-8", "ascii", "iso8859-1") else own]
+    # With text to judge by, the library takes a UTF-8 table with euro signs for a code page. So it is shown none.
+    best = from_bytes(sample, steps=1, chunk_size=0, cp_isolation=candidates).best()
+    if best is None:
+        raise BetahatError(
+            f"{label} is not text, or a table in any format that betahat reads. If it is text, name its encoding, "
+            f"such as {option('encoding', 'cp1250')}."
+        )
+    return codecs.lookup(best.encoding).name
+
+
+def utf8_pieces(file: File, encoding: str, size: int, start: int = 0, stop: int | None = None) -> Iterator[Stretch]:
+    """UTF-8 itself passes unchecked, so that a bad byte matters only in a column that is used."""
+    pieces = _raw_pieces(file, size, start, stop)
+    if encoding == UTF8:
+        yield from pieces
+        return
+    decoder = codecs.getincrementaldecoder(encoding)()
+    try:
+        for data, position in pieces:
+            yield Stretch(decoder.decode(data).encode(), position)
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        raise BetahatError(
+            f"{file.label} is cut off, or is not in the encoding {encoding}. Name the right one, "
+            f"such as {option('encoding', 'cp1250')}."
+        ) from None
+
+
+def refuse_other_formats(file: File, first_bytes: bytes) -> None:
+    for signature, (name, way_out) in _FORMATS.items():
+        if re.match(signature, first_bytes):
+            raise BetahatError(f"{file.label} is {name}, which betahat does not read. {way_out}.")

@@ -1,0 +1,247 @@
+"""One spelling for each column of some tables: from the first rows, and from later ones where those leave doubt."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from betahat.columns import (
+    LARGEST_EXACT,
+    Column,
+    ColumnType,
+    Labels,
+    Marks,
+    labels_of,
+    labels_of_codes,
+    labels_of_numbers,
+    level_text,
+)
+from betahat.sources.files.cells.converting import Ambiguous, Stray, convert
+from betahat.sources.files.cells.dates import best_orders, first_year_for, ticks_of, written_date
+from betahat.sources.files.cells.numbers import SPOILT_AS_NUMBER, currency_among, is_no_level, means_missing
+from betahat.sources.files.cells.spelling import (
+    TEXT,
+    Conventions,
+    Spelling,
+    expected_spelling,
+    marks_of,
+    number_spelling,
+    spelling_of,
+)
+from betahat.sources.files.cells.text_column import BadRow, TextColumn
+from betahat.sources.files.cells.vetting import as_category
+from betahat.sources.files.read_options import ReadOptions, option
+from betahat.sources.files.text.table import TextTable
+from betahat.sources.progress import ProgressBar
+from betahat.times import DAY, UTC, Zone, run_ends
+
+_SAMPLED_ROWS = 500
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_PAST_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}0*[1-9]")
+
+
+class Labelling(NamedTuple):
+    """How a column is read as labels."""
+
+    spelling: Spelling
+    form: Literal["as read", "integers", "long integers"] = "as read"
+
+
+class Interpreter:
+    """The pieces of a split source share one, over all the tables, so that they read each column alike.
+
+    `expected` holds the types of the columns of a model, if these rows are for one.
+    """
+
+    def __init__(
+        self, tables: Sequence[TextTable], options: ReadOptions, expected: Mapping[str, ColumnType] | None = None
+    ) -> None:
+        self._tables, self._options, self.expected = tables, options, expected or {}
+        self._spellings: dict[str, Spelling] = {}
+        self._labellings: dict[str, Labelling] = {}
+        self._searched: set[str] = set()
+        self._marks: set[str] | None = None
+
+    def _conventions(self, name: str) -> Conventions:
+        fitted = self.expected[name].notation if name in self.expected else None
+        presumes_point = all(table.presumes_point for table in self._tables)
+        if fitted and fitted.decimal and self._tables[0].layout.width == 1:  # then no separator says anything
+            presumes_point = False
+        return Conventions(
+            self._options.decimal, self._options.date_format, presumes_point, self._marks_in_head, fitted
+        )
+
+    def _marks_in_head(self) -> set[str]:
+        if self._marks is None:
+            rows = self._tables[0].head[:_SAMPLED_ROWS]
+            columns = (TextColumn.of([row[position] for row in rows]) for _, position in self._tables[0].layout.columns)
+            self._marks = set().union(*map(marks_of, columns))
+        return self._marks
+
+    def _given(self, name: str, marks: Marks, field: str) -> frozenset[str]:
+        """The marks that an option, or the model, gives for a column."""
+        own = (given for column, given in marks.items() if column is None or column.casefold() == name.casefold())
+        fitted = getattr(self.expected.get(name), field, ())
+        return frozenset(level_text(mark) for given in (*own, fitted) for mark in given)
+
+    def _cleaned(self, name: str, cells: TextColumn) -> TextColumn:
+        return cells.without(self._given(name, self._options.missing, "missing"))
+
+    def _head(self, name: str) -> TextColumn:
+        return self._cleaned(name, self._tables[0].head_cells(self._tables[0].position(name)))
+
+    def _scan(self, name: str, spelling: Spelling | None = None) -> Iterator[TextColumn]:
+        """A pass over one column, up to any fault in the file; the pass that reads the rows reports that."""
+        rows = 0
+        with suppress(BadRow), ProgressBar(f"column {name}") as bar:
+            for table in self._tables:
+                position = table.position(name)
+                for batch in table.batches({position: spelling}):
+                    rows += batch.rows
+                    bar.show(rows, batch.done if len(self._tables) == 1 else None)
+                    yield self._cleaned(name, batch.cells[position])
+
+    def spelling(self, name: str) -> Spelling:
+        if name not in self._spellings:
+            head, conventions = self._head(name), self._conventions(name)
+            found = expected_spelling(head, self.expected[name], conventions) if name in self.expected else None
+            found = found or spelling_of(head, conventions)
+            if found is None:
+                later = ((cells, spelling_of(cells, conventions)) for cells in self._scan(name))
+                head, found = next((pair for pair in later if pair[1]), (head, None))
+            kept = self._given(name, self._options.not_missing, "not_missing")
+            if found is None and kept.intersection(head.texts):
+                found = TEXT
+            self._spellings[name] = (found or Spelling("number", "."))._replace(kept=kept)
+            self._settle(name, head)
+        return self._spellings[name]
+
+    def _settle(self, name: str, head: TextColumn) -> None:
+        """Whatever a model must know of the column is decided before its first pass."""
+        spelling = self._spellings[name]
+        dates = [written_date(text, spelling.date_format) for text in head.texts] if spelling.kind == "date" else []
+        offsets = {date.offset for date in dates if date} - {None}
+        if offsets:
+            is_utc = any(text.endswith("Z") for text in head.texts) and offsets == {0}
+            self._spellings[name] = spelling._replace(zone=UTC if is_utc else self._zone(name, spelling))
+        if (spelling.kind == "number" and spelling.mark is None) or (dates and not spelling.iso_format):
+            with suppress(BadRow):
+                self.values(name, head)
+
+    def _zone(self, name: str, spelling: Spelling) -> Zone:
+        ends = []
+        for cells in self._scan(name, spelling):
+            dates = filter(None, (written_date(text, spelling.date_format) for text in cells.texts))
+            times = ((next(filter(None, date.readings)), date.offset) for date in dates if date.offset is not None)
+            pairs = np.array([(ticks_of(time) - offset, offset) for time, offset in times], np.float64).reshape(-1, 2).T
+            if cells.offsets is not None and cells.parsed is not None:
+                parsed = np.array((np.round(cells.parsed * DAY), cells.offsets))
+                pairs = np.hstack((pairs, parsed[:, ~np.isnan(cells.parsed)]))
+            ends.append(run_ends(*pairs))
+        ticks, offsets = np.hstack(ends)
+        return Zone.of_offsets(ticks, offsets)
+
+    def values(self, name: str, cells: TextColumn) -> Column:
+        cells, spelling = self._cleaned(name, cells), self.spelling(name)
+        if spelling.kind == "number" and not spelling.unit:  # the first currency to turn up rules out others
+            self._spellings[name] = spelling._replace(unit=currency_among(cells.texts))
+        self._check_unit(name)
+        try:
+            return self._convert(name, cells, self.spelling(name))
+        except Ambiguous:
+            if name in self._searched:
+                raise
+        self._spellings[name] = self._settled(name)
+        self._searched.add(name)
+        return self._convert(name, cells, self.spelling(name))
+
+    def _check_unit(self, name: str) -> None:
+        """Against plain numbers 12% may be 12 or 0.12, and no rate turns dollars into euros."""
+        if name in self.expected and (unit := self.spelling(name).unit):
+            fitted = self.expected[name].notation.unit
+            if unit != fitted and (fitted or unit == "%"):
+                had = f"amounts in {fitted}" if fitted else "plain numbers"
+                raise BadRow(0, f"From {{row}}, {name!r} is in {unit}, but the model was fitted on {had}. Give those.")
+
+    def _convert(self, name: str, cells: TextColumn, spelling: Spelling) -> Column:
+        try:
+            return convert(name, cells, spelling)
+        except Stray as fault:
+            advice = f"Correct it; if it means missing, use {option('missing', [fault.text])}"
+            if name not in self.expected:
+                advice += f"; if the column is a predictor with categories, {as_category(name)}"
+            raise Stray(fault.index, f"{fault} {advice}.", fault.text) from None
+
+    def _settled(self, name: str) -> Spelling:
+        """The spelling, with the decimal mark or the order of dates that the first telling rows show."""
+        spelling, conventions = self.spelling(name), self._conventions(name)
+        for cells in self._scan(name):
+            if spelling.kind == "number":
+                spelling = spelling._replace(mark=number_spelling(cells, conventions).mark)
+            else:
+                dates = filter(None, map(written_date, cells.texts))
+                spelling = spelling._replace(orders=best_orders(dates, spelling.orders))
+            if spelling.mark or len(spelling.orders) == 1 or spelling.date_format:
+                break
+        if conventions.fitted and conventions.fitted.date_order in spelling.orders:
+            spelling = spelling._replace(orders=(conventions.fitted.date_order,))
+        return self._with_century(name, spelling) if spelling.kind == "date" and not spelling.first_year else spelling
+
+    def _with_century(self, name: str, spelling: Spelling) -> Spelling:
+        years = set()
+        for cells in self._scan(name):
+            dates = filter(None, (written_date(text, spelling.date_format) for text in cells.texts))
+            times = (date.under(spelling.orders[0]) for date in dates if date.short_year)
+            years |= {time.year % 100 for time in times if time}
+        return spelling._replace(first_year=first_year_for(years)) if years else spelling
+
+    def labelling(self, name: str) -> Labelling:
+        """Numbers, dates or booleans if every row is one and no two spellings would merge; otherwise as written."""
+        if name not in self._labellings:
+            spelling = self.spelling(name)
+            self._labellings[name] = Labelling(spelling) if spelling.kind == "text" else self._find_labelling(name)
+        return self._labellings[name]
+
+    def _find_labelling(self, name: str) -> Labelling:
+        spelling = self.spelling(name)
+        as_written = TEXT._replace(kept=spelling.kept)
+        whole, empty, integers, spoilt = True, True, True, False
+        fractions: dict[float, str] = {}
+        for cells in self._scan(name, None):
+            texts = [text for text in cells.texts if text in spelling.kept or not is_no_level(text)]
+            try:
+                column = self.values(name, cells._replace(codes=np.arange(len(cells.texts))))
+            except Ambiguous:
+                if spelling.kind == "date":
+                    return Labelling(self.spelling(name))  # so that reading it says what is in doubt
+                return Labelling(as_written)
+            except BadRow:
+                return Labelling(as_written)
+            if any(map(means_missing, texts)) or _PAST_MICROSECONDS.search("\n".join(texts)):
+                return Labelling(as_written)
+            empty = empty and not texts
+            if spelling.kind == "number" and not isinstance(column, Labels):
+                integers = integers and all(map(_INTEGER.fullmatch, texts))
+                spoilt = spoilt or re.search(SPOILT_AS_NUMBER, "\n".join(texts), re.MULTILINE) is not None
+                with np.errstate(invalid="ignore"):
+                    places = np.flatnonzero((column % 1 > 0) | (np.abs(column) >= LARGEST_EXACT))
+                whole = whole and not len(places)
+                digits = ((column[at], re.sub(r"\D", "", cells.texts[at]).lstrip("0")) for at in places)
+                spoilt = spoilt or any(fractions.setdefault(value, own) != own for value, own in digits)
+        if empty or spoilt:
+            return Labelling(as_written, "long integers" if spoilt and integers else "as read")
+        return Labelling(self.spelling(name), "integers" if whole and spelling.kind == "number" else "as read")
+
+    def labels(self, name: str, cells: TextColumn) -> Column:
+        spelling, form = self.labelling(name)
+        column = self._convert(name, self._cleaned(name, cells), spelling)
+        if form == "integers" and not isinstance(column, Labels) and not np.isnan(column).any():
+            return labels_of_numbers(column.astype(np.int64))
+        found = labels_of(column, spelling.kind)
+        if form == "long integers":
+            return labels_of_codes(found.codes, list(map(int, found.labels)))
+        return found._replace(labels=found.labels.astype(np.int64)) if form == "integers" else found

@@ -1,0 +1,108 @@
+"""Folds on Dask: each piece of the data is folded where it lies, and only the states travel, merged in a tree."""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from betahat.columns import Chunk, ColumnType, Request
+from betahat.core.folds import Result, State, merge_all
+from betahat.errors import BetahatError, missing_extra
+from betahat.sources.base import Source
+from betahat.sources.combined import from_position
+
+try:
+    import dask
+except ImportError:
+    raise BetahatError(missing_extra("Fitting on a cluster", "dask")) from None
+
+_FAN_IN = 8
+_PIECES_PER_THREAD = 2  # so that a slow or lost worker holds up little
+
+
+class _Work:
+    """A fold or map of one piece. A class of its own, so that Dask ships it whole and does not look inside."""
+
+    def __init__(self, function: Callable[[Chunk], Any], request: Request, merged: bool) -> None:
+        self.function, self.request, self.merged = function, request, merged
+
+    def __call__(self, piece: Source, start: int) -> Any:
+        function = partial(from_position, start, self.function)
+        return piece.fold(function, self.request) if self.merged else list(piece.map(function, self.request))
+
+
+def _merged(*states: Any) -> Any:
+    return merge_all(states)
+
+
+class OnDask(Source):
+    """`example` is a local source with the same columns. Without a client, Dask's default scheduler runs the work."""
+
+    def __init__(self, example: Source) -> None:
+        self.example, self.names = example, example.names
+        self.describe_like(example)
+        self.pandas_index = None
+        self.client: Any = None
+
+    @abstractmethod
+    def _pieces(self, request: Request) -> list[tuple[Any, int]]:
+        """Each piece as a delayed source, with what to add to its chunks' positions."""
+
+    def column_type(self, name: str) -> ColumnType:
+        return self.example.column_type(name)
+
+    def resolve(self, name: str) -> str:
+        return self.example.resolve(name)
+
+    def on_cluster(self, client: Any) -> Source:
+        remote = copy.copy(self)
+        remote.client = client
+        return remote
+
+    def _compute(self, *tasks: Any) -> tuple[Any, ...]:
+        running = self.client is not None and self.client.status == "running"
+        return dask.compute(*tasks, scheduler=self.client if running else None)
+
+    def _tasks(self, work: _Work) -> list[Any]:
+        shared = dask.delayed(work, traverse=False)
+        return [dask.delayed(_Work.__call__)(shared, piece, start) for piece, start in self._pieces(work.request)]
+
+    def fold(self, function: Callable[[Chunk], State], request: Request) -> State:
+        tasks = self._tasks(_Work(function, request, merged=True))
+        while len(tasks) > 1:
+            tasks = [dask.delayed(_merged)(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
+        return self._compute(tasks[0])[0]
+
+    def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
+        tasks = self._tasks(_Work(function, request, merged=False))
+        for at in range(0, len(tasks), _FAN_IN):
+            for results in self._compute(*tasks[at : at + _FAN_IN]):
+                yield from results
+
+
+class DaskFiles(OnDask):
+    """Files that every worker can read at the same path."""
+
+    _lengths: Sequence[int] | None = None
+
+    def _pieces(self, request: Request) -> list[tuple[Any, int]]:
+        files: Any = self.example
+        files.settle(request)
+        if self._lengths is None:
+            self._wanted = _PIECES_PER_THREAD * max(1, sum(self.client.nthreads().values()))
+            counted = (dask.delayed(part, traverse=False).count_rows() for part in files.split(self._wanted)[:-1])
+            self._lengths = self._compute(*counted)
+        parts = files.split(self._wanted)
+        for part, start in zip(parts, accumulate(self._lengths, initial=0), strict=True):
+            part.first_row = start
+        return [(dask.delayed(part, traverse=False), 0) for part in parts]
+
+    def expecting(self, types: Mapping[str, ColumnType], every_row: bool) -> Source:
+        return DaskFiles(self.example.expecting(types, every_row)).on_cluster(self.client)
+
+    def attached(self, extra: Mapping[str, Any]) -> Source:
+        raise BetahatError(f"With client=, {next(iter(extra)).strip('()')}= must name a column of the files.")

@@ -1,0 +1,95 @@
+"""Result tables: pandas where the input was pandas, and Polars otherwise."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from betahat.columns import Column, ColumnType, Labels, labels_of
+from betahat.core.block import Array
+from betahat.errors import printable
+from betahat.forks import polars_would_hang
+from betahat.times import UTC, Zone
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+
+Table: TypeAlias = "pl.DataFrame | pd.DataFrame"
+
+
+class Picked(NamedTuple):
+    """A table's column as each row's place among a few values, or `MISSING`."""
+
+    places: Array
+    values: Array
+    zone: Zone | None = None  # of datetimes
+
+    def tolist(self) -> list[Any]:
+        values = Labels(np.arange(len(self.values)), self.values).with_iso_dates(self.zone)
+        return np.array([*values.labels[values.codes].tolist(), None], object)[self.places].tolist()
+
+
+def table_column(column: Column, column_type: ColumnType) -> Array | Picked:
+    """A column of the data in a result, with the type that it came in."""
+    if column_type.kind == "date":
+        column = labels_of(column, "date")
+    return Picked(column.codes, column.labels, column_type.zone) if isinstance(column, Labels) else column
+
+
+def make_table(columns: Mapping[str, Any], as_pandas: bool, index: Any = None) -> Any:
+    """A column is a list, an array, or `Picked`."""
+    if as_pandas:
+        import pandas as pd
+
+        return pd.DataFrame({name: _for_pandas(values) for name, values in columns.items()}, index=index, copy=False)
+    import polars as pl
+
+    return pl.DataFrame([_series(printable(name), values) for name, values in columns.items()])
+
+
+def _for_pandas(column: Any) -> Any:
+    import pandas as pd
+
+    if not isinstance(column, Picked):
+        return column
+    few = pd.Series(column.values, dtype=None if len(column.values) else "str")
+    if (zone := column.zone) is not None and column.values.dtype.kind == "M":
+        offsets = zone.offsets if len(zone.offsets) == 1 else UTC.offsets
+        rules = zone.name or datetime.timezone(datetime.timedelta(microseconds=offsets[0]))
+        few = few.dt.tz_localize("UTC").dt.tz_convert(rules)
+    return few.array.take(column.places, allow_fill=True)
+
+
+def _series(name: str, column: Any) -> Any:
+    """Building a series uses none of Polars' threads, so it is safe after a fork."""
+    import polars as pl
+
+    if isinstance(column, Picked):
+        few = _series(name, _in_polars_units(column.values, column.zone))
+        if column.zone is not None and few.dtype == pl.Datetime:
+            few = few.dt.convert_time_zone(column.zone.name or "UTC")
+        if polars_would_hang():
+            return pl.Series(name, np.array([*few, None], object)[column.places].tolist(), few.dtype)
+        return (few if column.places.min(initial=0) >= 0 else few.extend_constant(None, 1)).gather(column.places)
+    is_text = isinstance(column, np.ndarray) and column.dtype == object
+    try:
+        return pl.Series(name, column.tolist(), pl.String) if is_text else pl.Series(name, column)
+    except (UnicodeError, TypeError):  # a name may hold half of a surrogate pair, which UTF-8 cannot
+        return pl.Series(name, [text and printable(text) for text in column], pl.String)
+
+
+def _in_polars_units(values: Array, zone: Zone | None) -> Array:
+    if values.dtype.kind != "M":
+        return values
+    if zone is None and (values == values.astype("M8[D]")).all():
+        return values.astype("M8[D]")
+    return values if np.datetime_data(values.dtype)[0] == "ns" else values.astype("M8[us]")
+
+
+def records(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    lists = [values.tolist() if hasattr(values, "tolist") else values for values in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
