@@ -9,6 +9,8 @@ from scipy import stats
 
 import betahat as bh
 from betahat.fit import analysis_of
+from betahat.fitting import learning
+from betahat.formula.design import Design
 
 rng = np.random.default_rng(0)
 N = 600
@@ -184,7 +186,7 @@ def test_refusals(call, message):
 @pytest.mark.parametrize("formula", ["y ~ a + C(many) + g", "y ~ 0 + C(many) + a*g"])
 def test_a_factor_of_many_levels_changes_no_statistic(formula, monkeypatch):
     fit = bh.ols(formula, DATA, weights="w")
-    monkeypatch.setattr("betahat.fitting.learning.design_of", lambda *parts: bh.formula.design.Design(*parts))
+    monkeypatch.setattr(learning, "_shared_design", lambda terms, levels, *_: Design(terms, dict(levels)))
     plain = bh.ols(formula, DATA, weights="w")
     assert [analysis_of(own).model.design.layout.has_absorbed for own in (fit, plain)] == [True, False]
     assert_same_fit(fit, plain)

@@ -70,7 +70,7 @@ def test_partial_fit_equals_fit(first):
     )
     np.testing.assert_allclose(parts.coef_, linear_model.LinearRegression().fit(X, Y, weights).coef_)
     with pytest.raises(ValueError, match="holds none"):
-        parts.result_.check()
+        _ = parts.result_.residuals
 
 
 def test_pipeline_and_parallel_cross_validation():

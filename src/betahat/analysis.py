@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
-from betahat.fitting.driver import fit_model
+from betahat.fitting.driver import NeedsOldRows, fit_model, updated
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import as_fitted
 from betahat.fitting.passes import DataPass
@@ -25,7 +25,7 @@ from betahat.sources.memory import copy_of
 
 if TYPE_CHECKING:
     from betahat.checks.diagnostics import Diagnostics
-    from betahat.checks.variance_function import KnownSpread, VarianceFunction
+    from betahat.checks.variance_function import VarianceFunction
 
 
 def _no_rows(feature: str) -> BetahatError:
@@ -80,10 +80,6 @@ class Analysis:
 
         return Diagnostics(self.single("check()"), self.rows("check()").source, self.options)
 
-    @property
-    def _known_spread(self) -> KnownSpread:
-        return self.saved if self.source is None else self.diagnostics
-
     def spread(self, asked: str | None, kind: str = "prediction") -> VarianceFunction | None:
         """What ranges follow. If nothing is asked, that is as commands, plots and derivations have it."""
         if asked is not None and asked not in get_args(SpreadKind):
@@ -92,7 +88,8 @@ class Analysis:
             return None
         from betahat.checks.variance_function import shown_spread
 
-        return self._known_spread.variance_function if asked else shown_spread(self.model, self._known_spread)
+        known = self.saved if self.source is None else self.diagnostics
+        return known.variance_function if asked else shown_spread(self.model, known)
 
     def new_rows(self, new: Any) -> Source:
         """Rows to predict, read as the fitted ones were; or for None, those."""
@@ -103,8 +100,6 @@ class Analysis:
         return as_fitted(self.model, source, self.model.terms.predictors, every_row=True)
 
     def with_more_rows(self, more: Source) -> Analysis:
-        from betahat.fitting.updating import NeedsOldRows, updated
-
         more = as_fitted(self.model, more, [name for name in self.model.terms.fit_request.names if name[:1] != "("])
         both = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, more)
         try:

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.core.block import Array
 from betahat.core.engine import SMALL_INPUT, Engine
-from betahat.core.keyed import Keys, crossed, joined_labels
+from betahat.core.folds import Keys, crossed, joined_labels
 from betahat.times import Zone, datetimes, days, iso_texts
 
 # Dates are float64 days since 1970, and durations are days. "category" has a declared order; "text" is sorted.
@@ -119,7 +119,6 @@ class Chunk:
 
 
 def take(column: Column, rows: Array | slice) -> Column:
-    """Some rows of a column."""
     if isinstance(column, Labels):
         return column.take(rows)
     # Unlike indexing, `take` lets other threads run; but it would first copy a strided column whole.
@@ -219,7 +218,6 @@ def _is_long(label: Any) -> bool:
 
 
 def labels_of(column: Column, kind: Kind | None = None) -> Labels:
-    """Any column as labels."""
     if isinstance(column, Labels):
         return column
     return labels_of_numbers(datetimes(column) if kind == "date" else column)

@@ -1,7 +1,5 @@
 """`compare`: models side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any

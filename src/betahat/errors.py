@@ -18,8 +18,6 @@ class UnknownNameError(BetahatError, KeyError):
 
 
 class DataChangedError(BetahatError):
-    """The data differs from what the model was fitted on."""
-
     def __init__(self, message: str = "The data has changed since the fit. Fit the model again.") -> None:
         super().__init__(message)
 

@@ -1,7 +1,5 @@
 """`ols_by`: one model per group."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

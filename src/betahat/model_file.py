@@ -1,7 +1,5 @@
 """The model file: versioned JSON with no rows and no code. docs/model-file.md describes each field."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -145,10 +143,8 @@ def _stored_type(own: ColumnType) -> dict[str, Any]:
 def _spec(stored: Mapping[str, Any]) -> ModelSpec:
     types = []
     for name, own in stored["types"]:
-        zone, notation = (
-            own["zone"] and Zone(**_ZONE.fields(own["zone"])),
-            Notation(**_NOTATION.fields(own["notation"])),
-        )
+        zone = own["zone"] and Zone(**_ZONE.fields(own["zone"]))
+        notation = Notation(**_NOTATION.fields(own["notation"]))
         types.append((name, ColumnType(**_TYPE.fields(own))._replace(zone=zone, notation=notation)))
     return ModelSpec(**_SPEC.fields(stored))._replace(types=tuple(types))
 
@@ -160,9 +156,8 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
     spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
     for name, level in terms_of(_spec(spec)).level_tests:
         if kinds[name] == "boolean" and level not in ("True", "False"):
-            spec["remarks"] = (
-                f"The release that fitted this model never found {name} equal to any text. Fit it again.",
-            )
+            fault = f"The release that fitted this model never found {name} equal to any text."
+            spec["remarks"] = (f"{fault} Fit it again.",)
     if body["counts"]["rows"] > KEY_PERIOD:
         moments = moments | {"probe": moments["probe"] * np.nan}
     return body | {"spec": spec, "moments": moments}

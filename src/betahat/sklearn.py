@@ -1,7 +1,5 @@
 """A replacement for scikit-learn's `LinearRegression`."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, Self
 

@@ -137,6 +137,5 @@ def iso_texts(times: Array, zone: Zone | None) -> list[str]:
     clock = zone.clock_times(times)
     texts = np.datetime_as_string(clock, unit="auto").tolist()
     # An hour comes twice when the clocks go back.
-    return [
-        f"{text} again" if again else text for text, again in zip(texts, zone.utc_times(clock) < times, strict=True)
-    ]
+    twice = zone.utc_times(clock) < times
+    return [f"{text} again" if again else text for text, again in zip(texts, twice, strict=True)]

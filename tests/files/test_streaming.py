@@ -12,7 +12,7 @@ from files.passes import columns, day
 
 from betahat.columns import Request
 from betahat.errors import BetahatError
-from betahat.sources import progress
+from betahat.sources import streamed
 from betahat.sources.files.stored import columnar
 from betahat.sources.opening import open_table, read
 
@@ -212,6 +212,6 @@ def test_progress_needs_a_terminal_and_long_work(write, monkeypatch, terminal, p
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "400")
-    monkeypatch.setattr(progress, "PATIENCE", patience)
+    monkeypatch.setattr(streamed, "PATIENCE", patience)
     columns(read(write(text("7"), "[red].csv")))
     assert ("[red].csv" in screen.getvalue()) == shown

@@ -5,7 +5,7 @@ from betahat.columns import ColumnType
 from betahat.errors import BetahatError
 from betahat.sources.files.cells.vetting import vet_levels
 from betahat.sources.files.read_options import ReadOptions
-from betahat.sources.files.text.typed import typed_values
+from betahat.sources.files.text.interpreter import typed_values
 from betahat.sources.opening import read
 
 

@@ -9,8 +9,8 @@ import pytest
 from awkward import FITS, LEVEL, NAME, awkward
 from markdown_it import MarkdownIt
 
-from betahat.present.document import Paragraph, visible
-from betahat.present.notation import equation, formula, say
+from betahat.present.document import Equation, Paragraph, visible
+from betahat.present.notation import formula, mixed
 from betahat.present.page import Page
 
 
@@ -42,14 +42,14 @@ def test_mathml_has_the_formulas_structure():
 
 def test_a_long_equation_wraps_at_its_signs(monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
-    lines = str(Page([equation("y = # + # + # = #", *["123,456,789.125"] * 4)])).splitlines()
+    lines = str(Page([Equation(formula("y = # + # + # = #", *["123,456,789.125"] * 4))])).splitlines()
     assert max(map(len, lines)) <= 40
     assert all(line.split()[0] in "+=" for line in lines[1:])
     assert "".join(lines).count("123,456,789.125") == 4
 
 
 def test_values_are_never_read_as_templates():
-    assert say("# and $x$", "$a$ # \\frac").text == "$a$ # \\frac and x"
+    assert mixed("# and $x$", "$a$ # \\frac") == "$a$ # \\frac and x"
 
 
 @pytest.mark.parametrize("name", FITS)

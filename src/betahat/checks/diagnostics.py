@@ -1,7 +1,5 @@
 """Running the checks on a fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,8 +12,7 @@ from betahat.checks.assumptions.missing_codes import check_missing_codes
 from betahat.checks.assumptions.normality import check_normality
 from betahat.checks.findings import Finding, Unjudged
 from betahat.checks.remedies import Trials
-from betahat.checks.sample import DiagnosticSample
-from betahat.checks.sampling import Sample, draw_sample
+from betahat.checks.sample import DiagnosticSample, Sample, draw_sample
 from betahat.checks.search.diagnosis import diagnose
 from betahat.checks.statistics import Statistic, standard_statistics
 from betahat.checks.variance_function import VarianceFunction, variance_function

@@ -1,7 +1,5 @@
 """What a check finds, as data: a status, its measures, and perhaps a remedy with its evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple

@@ -45,7 +45,6 @@ class Refit:
         return self.basis.remainder(columns * self.root_weight)
 
     def extended(self, columns: Array) -> Refit:
-        """With more columns."""
         wider = copy.copy(self)
         wider.added = np.concatenate((self.added, columns))
         wider._take_in(columns)

@@ -1,7 +1,5 @@
 """Trying remedies before they are offered: other formulas, other responses and other covariances."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from contextlib import suppress

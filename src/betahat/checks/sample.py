@@ -1,23 +1,149 @@
-"""The sample as the checks work on it: an entry per observation, with the predictors that patterns may follow."""
+"""A bounded sample of a fit's rows with its most extreme ones, from one pass; and that sample as the checks use it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.checks.sampling import Sample
-from betahat.checks.thresholds import RUN
-from betahat.columns import Chunk, labels_of, take
+from betahat.checks.thresholds import EXTREME_ROWS, RUN, SAMPLE_ROWS
+from betahat.columns import Chunk, Column, Labels, end_to_end, labels_of, take
 from betahat.core.block import Array
+from betahat.core.coordinates import Coordinates
 from betahat.core.double import rounded
+from betahat.core.folds import joined
 from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
+from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Node, name_node, unwrapped
 from betahat.formula.terms import variable_label
+from betahat.inference.deletion import row_measures
+
+_MOST_PIECES = 32
+
+
+class Sample(NamedTuple):
+    """Some of the rows that a fit used, in row order; all of them up to 5,000. Arrays run over these rows.
+
+    Beyond that, about 5,000 are drawn by a hash of their position, and the most extreme of all the rows are added.
+    To see a shape, leave out the `extreme` rows; with frequencies, count each row `copies` times.
+    """
+
+    total_rows: int  # that the fit used
+    columns: Mapping[str, Column]  # every column that the fit reads, as the source gave it
+    coordinates: Coordinates
+    positions: Array  # in the whole input, from 0
+    fitted: Array  # these five are as in `augment`
+    residual: Array
+    leverage: Array
+    std_residual: Array
+    cooks_d: Array
+    unit_residual: Array  # in sigmas
+    weights: Array  # these two are 1 if the fit has none
+    frequency: Array
+    copies: Array  # how often the row counts in a fair sample of the observations; 0 if it is extreme
+    extreme: Array  # whether the row is here only because it is among the worst of all rows
+    scores: Array  # by which it is judged so
+
+    @property
+    def complete(self) -> bool:
+        """Whether it holds every row that the fit used."""
+        return len(self.positions) == self.total_rows
+
+
+class _Draws(NamedTuple):
+    pieces: list[Sample]
+
+    def merge(self, other: _Draws) -> _Draws:
+        both = _Draws(self.pieces + other.pieces)
+        return both if len(both.pieces) <= _MOST_PIECES else _Draws([both.whole()])
+
+    def whole(self) -> Sample:
+        """Without the rows that were extreme only within their own piece."""
+        first, *others = [piece for piece in self.pieces if len(piece.positions)] or self.pieces[:1]
+        if not others:
+            return first
+        _, columns, coordinates, *fields = zip(first, *others, strict=True)
+        *_, extreme, scores = arrays = list(map(joined, fields))
+        kept = _kept(~extreme, scores)
+        some = {name: _some(end_to_end([own[name] for own in columns]), kept) for name in first.columns}
+        vectors = first.coordinates.followed_by(coordinates[1:]).take(kept)
+        return Sample(first.total_rows, some, vectors, *(values.take(kept, axis=-1) for values in arrays))
+
+
+def draw_sample(rows: DataPass) -> Sample:
+    """The same rows however the data is chunked."""
+    return rows.fold(partial(_choose, rows.model.with_covariances(()))).whole()
+
+
+def _choose(model: Model, projection: Projection) -> _Draws:
+    size, leverage = max(SAMPLE_ROWS, 3 * model.rank), projection.leverage
+    copies = _copies(min(1.0, size / model.n), projection)
+    drawn = np.ones(projection.rows, bool) if model.counts.used <= size else copies.astype(bool)
+    scores = np.empty((3, projection.rows), np.float32)  # so that rounding does not break ties
+    spare = np.maximum(1 - leverage, 1 - FULL_LEVERAGE, dtype=np.float32)
+    np.divide(np.square(projection.weighted_residual), spare, out=scores[0], dtype=np.float32)
+    scores[1] = leverage
+    np.multiply(scores[0], scores[1] / spare, out=scores[2])
+    if projection.coordinates.absorbed:  # or the only rows of their levels would crowd out all others
+        scores[1] = replace(projection, coordinates=projection.coordinates.within()).leverage
+    chosen = _kept(drawn, scores)
+    places = chosen if isinstance(projection.used, slice) else projection.used[chosen]
+    coordinates = projection.coordinates.take(chosen)
+    own = replace(projection, used=places, residuals=projection.residuals[:, chosen], coordinates=coordinates)
+    *measures, _, cooks_d, _ = row_measures(model, own)
+    weights, frequency = (np.ones(own.rows) if given is None else given for given in (own.weights, own.frequency))
+    columns = {name: _some(column, places) for name, column in own.chunk.columns.items()}
+    kept = copies[chosen].astype(np.intp), ~drawn[chosen], scores[:, chosen]
+    arrays = (own.chunk.start + places, *measures, cooks_d, own.residual, weights, frequency, *kept)
+    return _Draws([Sample(model.counts.used, columns, coordinates, *arrays)])
+
+
+def _uniform(numbers: Array) -> Array:
+    """A value in [0, 1) per whole number, by the SplitMix64 hash."""
+    mixed = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
+
+
+def _copies(share: float, projection: Projection) -> Array:
+    """Each observation is drawn with the chance `share`."""
+    start, rows = projection.chunk.start, projection.chunk.rows
+    if share == 1 and projection.frequency is None:
+        return np.ones(projection.rows, bool)
+    chances = _uniform(np.arange(start // RUN, (start + rows) // RUN + 1))
+    within = slice(start % RUN, start % RUN + rows)
+    if projection.frequency is None:
+        return (chances < share).repeat(RUN)[within][projection.used]
+    return np.ceil(projection.frequency * share - chances.repeat(RUN)[within][projection.used])
+
+
+def _kept(drawn: Array, scores: Array) -> Array:
+    kept = drawn.copy()
+    if drawn.all():
+        return np.arange(len(drawn))
+    for score in scores:
+        # The first rows give a bar that few of the others pass, which spares a partial sort of them all.
+        head = score[:4096]
+        bar = np.partition(head, -EXTREME_ROWS)[-EXTREME_ROWS] if len(head) > EXTREME_ROWS else -1.0
+        rivals = np.concatenate((np.flatnonzero(head == bar), np.flatnonzero(score > bar)))
+        kept[rivals[np.argsort(-score[rivals], kind="stable")[:EXTREME_ROWS]]] = True
+    return np.flatnonzero(kept)
+
+
+def _some(column: Column, rows: Array) -> Column:
+    """Without the labels that these rows lack, of which a cluster column may have millions."""
+    found = take(column, rows)
+    if not isinstance(found, Labels) or len(found.labels) <= SAMPLE_ROWS:
+        return found
+    return found.only(np.bincount(found.codes, minlength=len(found.labels)) > 0)
 
 
 class Predictor(NamedTuple):

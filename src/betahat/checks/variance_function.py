@@ -1,7 +1,5 @@
 """The noise of a fit as it varies from place to place, for prediction ranges. A model file stores it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple, Protocol
 
 import numpy as np

@@ -10,8 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from betahat import __version__
-from betahat.cli.effect_command import effect
-from betahat.cli.model_commands import check, compare, explain, fit
+from betahat.cli.model_commands import check, compare, effect, explain, fit
 from betahat.cli.predict_command import predict
 from betahat.errors import BetahatError
 

@@ -1,5 +1,6 @@
-"""The commands that fit a formula: fit, check, explain and compare."""
+"""The commands that fit a model: fit, check, explain, compare and effect."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -10,6 +11,7 @@ import typer
 import betahat as bh
 from betahat.cli.options import (
     ConfidenceLevel,
+    Data,
     DataAndFormula,
     Fitting,
     Json,
@@ -269,3 +271,40 @@ def compare(
     with fitting.keywords() as keywords:
         fits = [bh.ols(formula, source, **keywords) for formula in (first, *others)]
         _print_page(bh.compare(*fits, test=test), format)
+
+
+@with_groups
+def effect(
+    data: Data,
+    outcome: Annotated[str, typer.Option(metavar="COLUMN", help="What was measured.")],
+    treatment: Annotated[str, typer.Option(metavar="COLUMN", help="Each row's arm.")],
+    covariates: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--covariates", "--covariate", metavar="COLUMNS", help="Measured beforehand. Separate with commas."
+        ),
+    ] = None,
+    control: Annotated[str | None, text("ARM", "The arm to compare with. By default, the first.")] = None,
+    level: ConfidenceLevel = 0.95,
+    as_json: Json = False,
+    *,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Estimate the lift of each arm of an A/B test over its control.
+
+    \b
+    Examples:
+      betahat effect test.csv --outcome spend --treatment arm
+      betahat effect test.csv --outcome spend --treatment arm --covariates before --cluster store
+    """
+    from betahat.present.tables import effect_parts
+
+    source = reading.open(data)
+    commas_outside_brackets = r"\s*,\s*(?![^(]*\))"
+    terms: list[str] = []
+    for given in covariates or ():
+        terms += [given] if given in source.names else re.split(commas_outside_brackets, given)
+    with fitting.keywords() as keywords:
+        rows = bh.effect(source, outcome, treatment, terms, control=control, level=level, **keywords).to_dicts()
+    print_json({"effects": rows}) if as_json else show(effect_parts(rows, outcome, terms, level))

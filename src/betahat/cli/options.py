@@ -55,9 +55,8 @@ def _marks(words: Sequence[str]) -> dict[str | None, list[str]]:
     for word in words:
         column, sign, marks = word.rpartition("=")
         is_number = re.fullmatch(r"-?\d+,(0+|9+)", marks) and marks.partition(",")[2] in ("0", "00", "9")
-        found.setdefault(column if sign and column else None, []).extend(
-            [marks.replace(",", ".")] if is_number else marks.split(",")
-        )
+        values = [marks.replace(",", ".")] if is_number else marks.split(",")
+        found.setdefault(column if sign and column else None, []).extend(values)
     return found
 
 
@@ -126,9 +125,8 @@ class Fitting:
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Spell out a command's dataclass parameters as options of their own, which Typer cannot do."""
     signature = inspect.signature(command)
-    groups: dict[str, Any] = {
-        name: own.annotation for name, own in signature.parameters.items() if is_dataclass(own.annotation)
-    }
+    types = {name: own.annotation for name, own in signature.parameters.items()}
+    groups: dict[str, Any] = {name: own for name, own in types.items() if is_dataclass(own)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
@@ -148,7 +146,7 @@ def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     from betahat.fit import analysis_of
     from betahat.fitting.new_rows import expected_types
     from betahat.sources.files.read_options import ReadOptions, checked_options
-    from betahat.sources.files.text.typed import typed_values
+    from betahat.sources.files.text.interpreter import typed_values
 
     model = analysis_of(fit).model
     terms = model.terms

@@ -94,12 +94,8 @@ def _write_csv(frames: Iterable[Any], file: IO[bytes], separator: str = ",") -> 
 
     for number, frame in enumerate(frames):
         names = (re.sub(_FORMULA_START, r"'\1", name) for name in frame.columns)
-        safe = pl.DataFrame(
-            [
-                (as_text(own) if own.dtype == pl.String else own).alias(name)
-                for own, name in zip(frame, names, strict=True)
-            ]
-        )
+        columns = (as_text(own) if own.dtype == pl.String else own for own in frame)
+        safe = pl.DataFrame([own.alias(name) for own, name in zip(columns, names, strict=True)])
         # Through Python's file, so that a closed pipe or a full disk raises Python's error.
         file.write(safe.write_csv(include_header=number == 0, separator=separator).encode())
 
@@ -109,9 +105,7 @@ def _write_parquet(frames: Iterable[Any], path: Path) -> None:
 
     tables = (frame.to_arrow() for frame in frames)
     first = next(tables)
-    with (
-        open(path, "wb") as file,
-        ParquetWriter(file, first.schema, compression="zstd", use_dictionary=False) as writer,
-    ):
+    options: dict[str, Any] = {"compression": "zstd", "use_dictionary": False}
+    with open(path, "wb") as file, ParquetWriter(file, first.schema, **options) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))

@@ -1,7 +1,5 @@
 """The absorbed factor: eliminated before the solve, which is cheap because its block of X'X is diagonal."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from betahat.core.block import Array, Block

@@ -3,8 +3,6 @@
 Its directions are the absorbed levels, if any, then the other columns made orthonormal to all before them.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from betahat.core.absorbing import Absorber
@@ -30,12 +28,8 @@ class Basis:
     @cached_property
     def contrasts(self) -> Array:
         """Each coefficient, in the solution's order, as a combination of the fit's coordinates."""
-        loadings = self.solution.loadings[:, self._kept]
-        return (
-            self.absorber.contrasts(loadings, self.selection.constant == "contrasts")
-            if self.absorber.rank
-            else loadings
-        )
+        loadings, as_differences = self.solution.loadings[:, self._kept], self.selection.constant == "contrasts"
+        return self.absorber.contrasts(loadings, as_differences) if self.absorber.rank else loadings
 
     def coordinates_of(self, columns: Array) -> Array:
         """The coordinates (rank × columns) of layout columns less their shift."""
@@ -91,11 +85,8 @@ class Basis:
         if self.selection.formed is not None:
             lengths = np.where(self.selection.formed, moments.norms(), lengths)
         size = lengths[chosen] @ np.abs(rounded(solution.slopes)) + lengths[self.layout.regressors :]
-        growth = [
-            *(lengths[chosen] @ np.abs(rounded(solution.r_inverse))),
-            *(size / np.sqrt(np.where(solution.sse, solution.sse, np.inf))),
-        ]
-        return float(EPS * max(growth))
+        of_residuals = size / np.sqrt(np.where(solution.sse, solution.sse, np.inf))
+        return float(EPS * max([*(lengths[chosen] @ np.abs(rounded(solution.r_inverse))), *of_residuals]))
 
     def _combination(self, on_chosen: Number, on_responses: Array | None) -> Combination:
         """Outputs measured from their mean in each absorbed level, if there are any."""
@@ -162,7 +153,6 @@ class Basis:
             return np.empty(0)
         typical = self.moments.norms() / np.sqrt(self.moments.weight)
         weights = np.abs(rounded(self.solution.dependencies)[:, ~self.solution.kept])
-        magnitude = np.sqrt(np.abs(self.moments.diagonal()) / self.moments.weight)
-        return (np.maximum(100 * self.selection.eps, of_size) * typical + of_spread * magnitude)[
-            self.selection.chosen
-        ] @ weights
+        spread = np.sqrt(np.abs(self.moments.diagonal()) / self.moments.weight)
+        slack = np.maximum(100 * self.selection.eps, of_size) * typical + of_spread * spread
+        return slack[self.selection.chosen] @ weights

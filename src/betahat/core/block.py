@@ -79,7 +79,6 @@ class Layout:
 
     @cached_property
     def coded_columns(self) -> list[slice]:
-        """Those of every coded term."""
         absorbed = [slice(self.width, self.width + self.absorbed_levels)] if self.has_absorbed else []
         return absorbed + [cells for _, cells in self.cell_slices]
 

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.core.block import Array, Block, CodedColumns, Layout
 from betahat.core.double import Double, Number, rounded, row_products
 from betahat.core.engine import Engine
-from betahat.core.folds import joined
+from betahat.core.folds import joined, sums_by_group
 from betahat.core.summing import block_moments
 
 NOTHING_LEFT = 1e-20  # of a sum of squares, the share that is only rounding
@@ -51,11 +51,7 @@ class Scores(NamedTuple):
 
     def grouped(self, places: Array, count: int) -> Scores:
         """Summed by each one's place among `count` groups."""
-        sums = (
-            np.array([np.bincount(places, column, count) for column in self.dense.T])
-            .reshape(self.dense.shape[1], count)
-            .T
-        )
+        sums = sums_by_group(places, count, self.dense.T)
         if self.sparse is None:
             return Scores(sums)
         entries = self.sparse.tocoo()
@@ -117,7 +113,6 @@ class Coordinates(NamedTuple):
         return self._replace(dense=self.dense * factors, heights=self.heights * factors if self.absorbed else _NONE)
 
     def within(self) -> Coordinates:
-        """Without the absorbed directions."""
         return Coordinates(self.dense)
 
     def leverage(self) -> Array:

@@ -49,7 +49,6 @@ def t_statistic(estimate: Array, se: Array) -> Array:
 
 
 def estimate_columns(estimate: Array, se: Array, df: Array, level: float) -> dict[str, Any]:
-    """The columns of every table of estimates."""
     t, reach = t_statistic(estimate, se), t_critical(level, df) * se
     tested = {"estimate": estimate, "se": se, "t": t, "df": df, "p": t_p_value(t, df)}
     return tested | {"low": estimate - reach, "high": estimate + reach}

@@ -36,13 +36,11 @@ def add(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
 
 
 def multiply(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
-    """The double-double product."""
     product, error = two_product(a, b)
     return renormalise(product, error + (a * b_low + a_low * b))
 
 
 def divide(a: Any, a_low: Any, b: Any, b_low: Any) -> Pair:
-    """The double-double quotient."""
     quotient = a / b
     product, error = two_product(quotient, b)
     return renormalise(quotient, (((a - product) - error) + (a_low - quotient * b_low)) / b)

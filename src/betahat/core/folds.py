@@ -1,4 +1,4 @@
-"""Folds: a picklable function from a chunk to a state, and the merging of those states in row order."""
+"""Folds: a picklable function from a chunk to a state, the merging of states in row order, and the common ones."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from betahat.core.block import Array
 
 Result = TypeVar("Result")
+Keys = tuple[Array, ...]  # an array per grouping column, with an entry per group
 
 
 class Mergeable(Protocol):
@@ -38,8 +39,6 @@ def merge_all(states: Iterable[State]) -> State:
 
 
 class Sums(NamedTuple):
-    """Anything that adds."""
-
     values: Any
 
     def merge(self, other: Sums) -> Sums:
@@ -64,3 +63,74 @@ class Least(NamedTuple):
 def joined(parts: Sequence[Array]) -> Array:
     """Chunks' results, end to end along their last axis."""
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+
+def compact(codes: Array, count: int) -> tuple[Array, Array]:
+    """Of codes below `count`: those that occur, in order, and each row's place among them."""
+    if count > 8 * len(codes) + 4096:
+        return np.unique(codes, return_inverse=True)
+    occurs = np.zeros(count, bool)
+    occurs[codes] = True
+    if occurs.all():
+        return np.arange(count), codes
+    return np.flatnonzero(occurs), (occurs.cumsum(dtype=np.int32) - 1).take(codes)
+
+
+def crossed(codes: Sequence[Array], labels: Sequence[Array]) -> tuple[Keys, Array]:
+    """The combinations of labels that occur, and each row's place among them."""
+    present, places = compact(codes[0], len(labels[0]))
+    keys: Keys = (labels[0][present],)
+    for more_codes, more_labels in zip(codes[1:], labels[1:], strict=True):
+        count = len(more_labels)
+        present, places = compact(places * np.int64(count) + more_codes, len(keys[0]) * count)
+        keys = (*(key[present // count] for key in keys), more_labels[present % count])
+    return keys, places
+
+
+def united(first: Keys, second: Keys) -> tuple[Keys, Array, Array]:
+    """The groups of either side, and where each side's stand among them."""
+    if all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(first, second, strict=True)):
+        return first, np.arange(len(first[0])), np.arange(len(first[0]))
+    both = (joined_labels(pair) for pair in zip(first, second, strict=True))
+    labels, codes = zip(*(np.unique(every, return_inverse=True) for every in both), strict=True)
+    keys, places = crossed(codes, labels)
+    return keys, places[: len(first[0])], places[len(first[0]) :]
+
+
+def joined_labels(parts: Sequence[Array]) -> Array:
+    """End to end, in a type that holds each exactly. Chunks of one column may differ in type."""
+    parts = [part for part in parts if len(part)] or parts[:1]
+    kinds = {part.dtype.kind for part in parts}
+    if len(kinds) > 1 and "O" not in kinds and all(part.dtype.kind != "f" or not (part % 1).any() for part in parts):
+        # NumPy would join integers of two kinds as floats.
+        for dtype in (np.int64, np.uint64):
+            if all(np.iinfo(dtype).min <= part.min() and part.max() < np.iinfo(dtype).max + 1 for part in parts):
+                return np.concatenate([part.astype(dtype) for part in parts])
+        kinds.add("O")
+    if "O" in kinds:
+        as_text = np.frompyfunc(lambda label: str(label).removesuffix(".0"), 1, 1)
+        parts = [part if part.dtype == object else as_text(part) for part in parts]
+    return np.concatenate(parts)
+
+
+def sums_by_group(places: Array, count: int, values: Sequence[Array] | Array) -> Array:
+    """Groups × the series of `values`."""
+    return np.array([np.bincount(places, series, count) for series in values]).reshape(len(values), count).T
+
+
+class KeyedSums(NamedTuple):
+    keys: Keys
+    sums: Array  # groups first
+
+    @staticmethod
+    def of(keys: Keys, places: Array, values: Sequence[Array] | Array) -> KeyedSums:
+        return KeyedSums(keys, sums_by_group(places, len(keys[0]), values))
+
+    def merge(self, other: KeyedSums) -> KeyedSums:
+        keys, mine, theirs = united(self.keys, other.keys)
+        if keys is self.keys:
+            return KeyedSums(keys, self.sums + other.sums)
+        sums = np.zeros((len(keys[0]), *self.sums.shape[1:]))
+        sums[mine] = self.sums
+        sums[theirs] += other.sums
+        return KeyedSums(keys, sums)

@@ -30,7 +30,6 @@ class Moments:
 
     @property
     def precise(self) -> bool:
-        """Whether the sums are in double-double."""
         return isinstance(self.products, Double)
 
     def diagonal(self) -> Array:
@@ -40,7 +39,6 @@ class Moments:
 
     @property
     def weight(self) -> float:
-        """Of all the rows."""
         return float(rounded(self.products)[0, 0])
 
     def by_column(self) -> tuple[Array, Array, Array]:
@@ -63,7 +61,6 @@ class Moments:
         return np.sqrt(np.abs(self.diagonal() + self.shift * (2 * sums + self.shift * sums[..., :1])))
 
     def shifted_to(self, shift: Array) -> Moments:
-        """The same moments about another origin."""
         if np.array_equal(shift, self.shift):
             return self
         first = self.layout.regressors
@@ -99,7 +96,6 @@ class Moments:
         )
 
     def groups(self, index: Array | int) -> Moments:
-        """Some groups of grouped moments."""
         return replace(self, **{name: getattr(self, name)[index] for name in PER_GROUP})
 
     def among(self, count: int, places: Array) -> Moments:

@@ -1,7 +1,5 @@
 """From moments to coefficients, with an estimate of how many digits they can be trusted to."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 

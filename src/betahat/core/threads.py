@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from betahat.core.folds import Result
 from betahat.core.lazy import cached_property
@@ -102,21 +102,15 @@ if hasattr(os, "register_at_fork"):  # a child inherits the pool and the lock, b
     os.register_at_fork(after_in_child=one_blas_thread.reset)
 
 
-class _Done(NamedTuple):
-    value: Any
+def _submit(threads: int, function: Callable[[Item], Result], item: Item) -> "Future[Result]":
+    from concurrent.futures import Future
 
-    def result(self) -> Any:
-        return self.value
-
-    def cancel(self) -> None:
-        pass
-
-
-def _submit(threads: int, function: Callable[[Item], Result], item: Item) -> "Future[Result] | _Done":
     try:
         return _pool(threads).submit(function, item)
     except RuntimeError:  # once the main thread has ended, Python starts no pool and gives one no work
-        return _Done(function(item))
+        done = Future[Result]()
+        done.set_result(function(item))
+        return done
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -125,7 +119,7 @@ def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> It
     if threads == 1 or threading.current_thread().name.startswith(_NAME):  # a worker waiting on the pool could hang it
         yield from map(function, items)
         return
-    waiting: deque[Future[Result] | _Done] = deque()
+    waiting: deque[Future[Result]] = deque()
     try:
         if isinstance(items, list) and 0 < len(items) <= threads:  # this thread takes a share, which saves waking one
             waiting.extend(_submit(threads, function, item) for item in items[1:])

@@ -1,6 +1,7 @@
-"""The fit itself: fold by the fast route, and again by the precise one if the solve shows that digits were lost."""
+"""The fit itself, of all the rows, of each group, or of a model's sums with more rows.
 
-from __future__ import annotations
+It folds by the fast route, and again by the precise one if the solve shows that digits were lost.
+"""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -10,16 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.columns import Chunk, Request, by_code, labels_of
 from betahat.core.folds import quietly
 from betahat.core.moments import Moments
 from betahat.core.solving import PROMISE, ErrorBounds, Solution, refined, solve, solve_if_easy
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError
-from betahat.fitting.learning import learn_design, no_usable_row
+from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
 from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
-from betahat.formula.design import Design
+from betahat.formula.comparisons import LevelTest
+from betahat.formula.design import Design, factor_to_absorb
 from betahat.formula.syntax import parse_formula
 from betahat.formula.terms import ModelSpec
 from betahat.limits import MOST_COLUMNS_PAST_ROWS
@@ -29,6 +32,8 @@ from betahat.sources.base import Source
 _HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
 _MOST_REORDERED_LEVELS = 1000  # solving an absorbed factor in its place in the formula costs the cube of its levels
 _BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads for a few milliseconds' work
+Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
+_TOO_FEW_DIGITS = "the sums that it kept have too few digits for the combined design"
 
 
 class Solved(NamedTuple):
@@ -42,9 +47,6 @@ class Solved(NamedTuple):
 
     def model(self) -> Model:
         return Model(self.design, self.stats.moments, self.stats.counts, self.solution, float(self.error))
-
-
-Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
 
 
 class ConstantFactor(BetahatError):
@@ -81,7 +83,7 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
         if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
             _check_not_too_wide(design, rows)
         try:
-            return estimate(replace(design, absorbed_text=None) if by_group else design, source, fold, precise)
+            return _estimate(replace(design, absorbed_text=None) if by_group else design, source, fold, precise)
         except ConstantFactor as error:
             named = parse_formula(spec.formula)[1].names()
             unnamed = {name: level for name, level in error.constants.items() if name in spec.dot and name not in named}
@@ -92,7 +94,7 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
 
 
 @np.errstate(all="ignore")
-def estimate(design: Design, source: Source, fold: Fold, precise: bool, target: float | None = None) -> Solved:
+def _estimate(design: Design, source: Source, fold: Fold, precise: bool, target: float | None = None) -> Solved:
     """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
     stats = fold(design, precise)
     _check_not_too_wide(design, stats.counts.rows)
@@ -134,7 +136,7 @@ def _solved(design: Design, stats: SufficientStats) -> Solved:
     if not _absorbing_displaced_a_column(solved):
         return solved
     in_order = replace(design, absorbed_text=None)
-    return _solved(in_order, stats._replace(moments=moved_moments(stats.moments, design, in_order)))
+    return _solved(in_order, stats._replace(moments=_moved_moments(stats.moments, design, in_order)))
 
 
 def _absorbing_displaced_a_column(solved: Solved) -> bool:
@@ -147,7 +149,7 @@ def _absorbing_displaced_a_column(solved: Solved) -> bool:
     return model.error < 1 and bool(model.null_vectors[is_level][:, earlier].any())
 
 
-def moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
+def _moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
     """Moments laid out for `old`, laid out for a design with the same or more levels."""
     places = {key: place for place, key in enumerate(new.column_keys())}
     return moments.moved(new.layout, np.array([places[key] for key in old.column_keys()]))
@@ -185,3 +187,55 @@ def _check_representable(model: Model) -> None:
             f"The coefficient of {model.names[lost.argmax()]} is beyond the range of float64. "
             "Rescale that column or the response."
         )
+
+
+class NeedsOldRows(BetahatError):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"This model cannot be updated without its old rows: {reason}. Fit it again on all the rows.")
+
+
+def updated(model: Model, more: Source, can_refit: bool) -> Model:
+    """With `can_refit`, it asks for the old rows whenever they would give more digits."""
+    if model.design.learned:
+        raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
+    design, precise = _with_new_levels(model.design, more), model.moments.precise
+    result = _estimate(design, more, partial(_old_and_new, model, more), precise, PROMISE).model()
+    if can_refit and not result.error <= PROMISE:
+        raise NeedsOldRows(_TOO_FEW_DIGITS)
+    return result
+
+
+def _old_and_new(model: Model, more: Source, design: Design, precise: bool) -> SufficientStats:
+    old, levels = model.design, {}
+    if design.scale != old.scale:
+        raise NeedsOldRows("the new values are far larger than the old")
+    if precise != model.moments.precise:
+        raise NeedsOldRows(_TOO_FEW_DIGITS)
+    for text, found in design.levels.items():
+        levels[text] = np.zeros(len(found.values), np.int64)
+        levels[text][found.places(old.levels[text].values)] = model.counts.levels[text]
+    moments = _moved_moments(model.moments, old, design) if old.levels else model.moments
+    before = SufficientStats(moments, model.counts._replace(levels=levels))
+    return before.merge(sufficient_stats(more, design, precise, model.counts.rows))
+
+
+def _with_new_levels(design: Design, more: Source) -> Design:
+    terms = design.terms
+    for name, level in terms.spec.constants:
+        if more.has(name) and any(more.map(partial(_has_other, name, level), Request((name,), frozenset([name])))):
+            raise BetahatError(
+                f"{name!r} was left out as constant, but varies in the new rows. Fit again on all the rows."
+            )
+    if not terms.factors:
+        return design
+    found = find_levels(terms, design.learned, more)
+    levels = {
+        factor.text: vetted(factor, design.levels[factor.text].merge(found[factor.text]), terms.kinds)
+        for factor in terms.factors
+    }
+    return replace(design, levels=levels, absorbed_text=factor_to_absorb(terms, levels))
+
+
+def _has_other(name: str, level: str, chunk: Chunk) -> bool:
+    column = labels_of(chunk.columns[name])
+    return bool(by_code(~LevelTest(name, level).matches(column), column.codes, False).any())

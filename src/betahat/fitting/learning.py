@@ -13,7 +13,7 @@ from betahat.core.double import rounded
 from betahat.core.folds import Several, Sums
 from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula.comparisons import LevelTest
-from betahat.formula.design import Design, design_without_learning, factor_to_absorb
+from betahat.formula.design import Design, factor_to_absorb
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import checked_weights
@@ -60,8 +60,6 @@ def specify(
 def learn_design(spec: ModelSpec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
     terms = terms_of(spec)
-    if not (terms.factors or terms.learned or terms.level_tests):
-        return design_without_learning(terms)
     levels: dict[str, Levels] = {}
     learned: dict[str, Any] = {}
     waiting, tests = [*terms.factors, *terms.learned], terms.level_tests
@@ -84,18 +82,13 @@ def learn_design(spec: ModelSpec, source: Source) -> Design:
         for test in tests:
             found[test].check(test)
         tests = []
-    return design_of(terms, levels, learned)
-
-
-def design_of(terms: Terms, levels: dict[str, Levels], learned: dict[str, Any]) -> Design:
-    """Shared between fits that learned the same, so that a loop lays its columns out only once."""
-    # The types are in the key because 1, 1.0 and True are equal, but make different names.
     types = tuple(type(found.values[0]).__name__ for found in levels.values())
     return _shared_design(terms, tuple(levels.items()), tuple(learned.items()), types)
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=32)
 def _shared_design(terms: Terms, levels: Any, learned: Any, types: Any) -> Design:
+    """So that a loop lays its columns out only once. 1, 1.0 and True are equal, but their `types` name them apart."""
     return Design(terms, dict(levels), dict(learned), absorbed_text=factor_to_absorb(terms, dict(levels)))
 
 

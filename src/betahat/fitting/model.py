@@ -168,7 +168,6 @@ class Model:
 
     @property
     def covariance(self) -> Covariance:
-        """Of the first response."""
         return self.robust[0] if self.robust else self.classical
 
     def in_coefficients(self, unit_values: Array) -> Array:
@@ -212,9 +211,8 @@ class Model:
 
     def design_matrix(self, block: Block, rows: Array | slice, coefficients: Sequence[int] | Array) -> Array:
         """Some rows of a block, written out in the columns of some coefficients."""
-        return (
-            written_out(self.design, block, rows, coefficients) / self.design.units[self.design.columns[coefficients]]
-        )
+        units = self.design.units[self.design.columns[coefficients]]
+        return written_out(self.design, block, rows, coefficients) / units
 
     def range_of(self, variable: Node) -> tuple[float, float] | None:
         """The least and greatest value of a numeric term or a response, in the rows used."""

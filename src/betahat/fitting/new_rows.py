@@ -1,7 +1,5 @@
 """A fitted model applied to new rows, each of whose columns must mean what it meant in the fit."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Literal, get_args

@@ -16,8 +16,7 @@ from betahat.core.block import Array
 from betahat.core.combining import Combination, combine
 from betahat.core.coordinates import Coordinates
 from betahat.core.double import Double
-from betahat.core.folds import Result, State, Sums, joined
-from betahat.core.keyed import Keys
+from betahat.core.folds import Keys, Result, State, Sums, joined
 from betahat.core.lazy import cached_property
 from betahat.errors import DataChangedError
 from betahat.fitting.model import Model

@@ -13,7 +13,7 @@ import numpy as np
 from betahat.columns import MISSING, Chunk, groups_of, is_missing, labels_of
 from betahat.core.block import Array, Block, Layout
 from betahat.core.double import Double, rounded
-from betahat.core.keyed import Keys, united
+from betahat.core.folds import Keys, united
 from betahat.core.moments import Moments
 from betahat.core.summing import block_moments, expanded_cells, group_moments, with_low_parts
 from betahat.errors import BetahatError

@@ -1,7 +1,5 @@
 """The algebra of a formula's right side: from its tree to terms in R's order."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 

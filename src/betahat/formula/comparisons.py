@@ -1,7 +1,5 @@
 """Comparisons of a column with a value written in the formula, which is read as the column's own values are."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import suppress

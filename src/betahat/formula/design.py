@@ -1,12 +1,9 @@
 """A frozen design: a formula's terms with all that was learned from the data, laid out as columns."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import chain, product
 from typing import Any, NamedTuple
 
@@ -244,12 +241,6 @@ def factor_to_absorb(terms: Terms, levels: Mapping[str, Levels]) -> str | None:
     }
     largest = max(sizes, key=sizes.__getitem__, default=None)
     return largest if largest and (sizes[largest] >= _FEWEST_ABSORBED_LEVELS or not terms.intercept) else None
-
-
-@lru_cache(maxsize=256)
-def design_without_learning(terms: Terms) -> Design:
-    """Shared, so that a fit in a loop lays its columns out only once."""
-    return Design(terms)
 
 
 def _names(numeric: Product) -> set[str]:

@@ -1,7 +1,5 @@
 """The values of a formula's expressions on one chunk."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Mapping
 from functools import reduce
@@ -80,7 +78,6 @@ class Evaluator:
         return labels_of_numbers(values + 0 * values)
 
     def columns(self, variable: Node) -> list[Number]:
-        """Of a numeric variable."""
         if variable.text not in self._known and variable.kind == "call":
             argument, learned = self.value(variable.parts[0]), self.learned.get(variable.text)
             self._known[variable.text] = variable.function.columns(argument, learned, self.product)

@@ -1,8 +1,7 @@
 """The functions that a formula may call. Each kind is a class, and nothing else knows one by its name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -70,10 +69,6 @@ class Category(Identity):
     takes, is_factor, stands_alone = ("base",), True, True
 
 
-def _power_of_ten(values: Array) -> Array:
-    return 10.0**values
-
-
 def _square_if_positive(values: Array) -> Array:
     return np.maximum(values, 0.0) ** 2
 
@@ -85,7 +80,7 @@ class Elementwise(Function):
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         super().__init__(name, options)
-        inverses = {"log": np.exp, "log1p": np.expm1, "log2": np.exp2, "log10": _power_of_ten}
+        inverses = {"log": np.exp, "log1p": np.expm1, "log2": np.exp2, "log10": partial(np.power, 10.0)}
         self.inverse = _square_if_positive if name == "sqrt" else inverses.get(name)  # type: ignore[assignment]
         self.is_monotone = self.inverse is not None or name == "exp"
 
@@ -117,7 +112,8 @@ class Scale(Center):
         return f"needs at least {self.width + 1} distinct values among the rows used, and has {len(learned.centres)}"
 
     def columns(self, values: Number, learned: Recurrence, multiply: Multiply) -> list[Number]:
-        return [learned.centred(rounded(values)) / learned.standard_deviation()]
+        deviation = learned.widths[0] * np.sqrt(learned.rows / (learned.rows - 1))
+        return [learned.centred(rounded(values)) / deviation]
 
 
 class Poly(Scale):

@@ -1,7 +1,5 @@
 """A design applied to a chunk: the block for the kernels, and the reason for each row that is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -32,6 +30,7 @@ class ModelMatrix(NamedTuple):
 def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool = False) -> ModelMatrix:
     """`new_rows` are to be predicted, and so have no response, weights or clusters."""
     terms, spec = design.terms, design.terms.spec
+    responses, clusters = ((), ()) if new_rows else (terms.responses, spec.clusters)
     evaluator = Evaluator(chunk, terms.types, design.learned, precise)
     layout = design.predict_layout if new_rows else design.layout
     block = Block(layout, [], chunk.rows, start=chunk.start, engine=chunk.engine)
@@ -42,7 +41,7 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
         inputs = [_dense(evaluator, numeric) for numeric in design.dense]
         if terms.offsets:
             offset = reduce(lambda a, b: a + b, map(evaluator.value, terms.offsets))
-        for response in () if new_rows else terms.responses:
+        for response in responses:
             value = _dense(evaluator, ((response, 0),))
             inputs.append(value if offset is None else (widen(value) if precise else value) - offset)
         for index, value in enumerate(inputs):
@@ -62,7 +61,7 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
                 raise DataChangedError
             unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, MISSING))
     gaps = [found < 0 for found in codes.values() if found.min(initial=0) < 0]
-    gaps += [gap for name in (() if new_rows else spec.clusters) if (gap := is_missing(chunk.columns[name])).any()]
+    gaps += [gap for name in clusters if (gap := is_missing(chunk.columns[name])).any()]
     if new_rows and offset is not None:
         gaps.append(~np.isfinite(rounded(offset)))
     if gaps:
@@ -128,8 +127,8 @@ def missing_values(design: Design, chunk: Chunk, left_out: Array, new_rows: bool
     gaps = {name: gap for name, column in columns.items() if (gap := is_missing(column)).any()}
     explained = reduce(np.logical_or, gaps.values(), np.zeros(len(left_out), bool))
     evaluator = Evaluator(Chunk(columns, len(left_out)), terms.types, design.learned)
-    for name in () if new_rows else terms.weight_columns:
-        explained = explained | (evaluator.numbers(name) == 0)
+    if not new_rows:
+        explained = np.any([explained, *(evaluator.numbers(name) == 0 for name in terms.weight_columns)], axis=0)
     if not explained.all():
         row = int(explained.argmin())
         alone = evaluator.chunk.part(row, row + 1)

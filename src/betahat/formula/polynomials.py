@@ -60,9 +60,6 @@ class Recurrence(NamedTuple):
     def centred(self, values: Array) -> Array:
         return (values - self.origin) - self.centres[0]
 
-    def standard_deviation(self) -> float:
-        return self.widths[0] * math.sqrt(self.rows / (self.rows - 1))
-
     def columns(self, values: Array) -> list[Array]:
         """Degrees 1 to `degree`, each of length 1 over the rows used, as R's `poly` gives them."""
         values = values - self.origin

@@ -38,9 +38,14 @@ class Node:
     position: int = field(default=0, compare=False)
     function: Function = field(default=NOT_A_CALL, compare=False)
 
+    @property
+    def operands(self) -> tuple[Node, ...]:
+        """The options of a call, such as a baseline, are not among them."""
+        return self.parts[:1] if self.kind == "call" else self.parts
+
     def walk(self) -> Iterator[Node]:
-        """Every node, each after its parts. Options of a call, such as a baseline, are not expressions."""
-        for part in self.parts[:1] if self.kind == "call" else self.parts:
+        """Every node, each after its operands."""
+        for part in self.operands:
             yield from part.walk()
         yield self
 
@@ -222,7 +227,6 @@ class _Parser:
 
 @lru_cache(maxsize=256)
 def parse_formula(text: str) -> tuple[Node, Node]:
-    """The left and right sides."""
     parser = _Parser(text)
     if parser.at("~"):
         parser.fail("The column to predict is missing before the ~, as in 'price ~ sq_ft'.")

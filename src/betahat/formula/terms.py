@@ -102,7 +102,7 @@ class Terms(Sequence[Term]):
         if node.kind == "name":
             yield node.value
         elif level_test(node, self.types) is None:
-            for part in node.parts[:1] if node.kind == "call" else node.parts:
+            for part in node.operands:
                 yield from self._used_as_numbers(part)
 
     @cached_property

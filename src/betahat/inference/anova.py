@@ -1,7 +1,5 @@
 """Sums of squares by term, from the coefficients' contrasts alone: no model is refitted."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Choosing a covariance and estimating it: each kind gives a meat, and what the data cannot show is withheld."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Literal, NamedTuple, get_args
 

@@ -14,13 +14,12 @@ import numpy as np
 
 from betahat.core.block import Array, Block, Layout
 from betahat.core.coordinates import Scores
-from betahat.core.keyed import KeyedSums
+from betahat.core.folds import KeyedSums
 from betahat.core.summing import group_moments
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError
 from betahat.fitting.passes import DataPass, Projection
-from betahat.inference.clusters import CONFINED, few_clusters
-from betahat.inference.confined import Homes
+from betahat.inference.clusters import CONFINED, Homes, few_clusters
 from betahat.inference.meat import Meat, needs_digits
 from betahat.limits import MOST_CLUSTER_SUMS
 

@@ -1,7 +1,5 @@
 """Linear hypotheses as users type them, such as "a = b" or "2*a + c = 1, d = 0"."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from dataclasses import dataclass

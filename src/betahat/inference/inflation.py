@@ -1,7 +1,5 @@
 """Generalised variance inflation factors."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

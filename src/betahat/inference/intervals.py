@@ -1,7 +1,5 @@
 """Ranges for new rows: of the mean, or of one more observation."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 

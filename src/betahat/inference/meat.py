@@ -1,7 +1,5 @@
 """What every robust covariance gives: the meat of its sandwich, whose bread is the identity in an orthonormal basis."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

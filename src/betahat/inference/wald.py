@@ -1,7 +1,5 @@
 """Wald's test under any covariance: of some directions, of the whole model, and of a model nested in another."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

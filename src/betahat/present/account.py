@@ -1,7 +1,5 @@
 """What every output that rests on a fit must say: what was left out, and what its numbers are measured from."""
 
-from __future__ import annotations
-
 from betahat.columns import level_text
 from betahat.errors import listing
 from betahat.fitting.sufficient_stats import Counts

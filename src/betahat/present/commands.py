@@ -1,7 +1,5 @@
 """A remedy as Python and as a command, each of which runs as printed."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence

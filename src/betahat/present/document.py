@@ -25,8 +25,6 @@ class Mixed(str):
 
 
 class Heading(NamedTuple):
-    """The title of the parts that follow."""
-
     text: str
 
 
@@ -44,8 +42,6 @@ class Code(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """A table."""
-
     header: Sequence[str]  # empty for a table without one
     rows: Sequence[Sequence[str | Paragraph]]
     text_columns: int = 1  # this many leading columns are words, set flush left; the rest are numbers
@@ -66,7 +62,6 @@ def visible(text: str) -> str:
 
 
 def as_paragraph(cell: str | Paragraph) -> Paragraph:
-    """A table's cell, with its tone."""
     return Paragraph(cell) if isinstance(cell, str) else cell
 
 

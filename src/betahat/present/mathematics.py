@@ -30,11 +30,9 @@ class Atom:
     text: str
 
     def plain(self) -> str:
-        """As Unicode text."""
         return self.text
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         if self.kind == "gap":
             return r"\qquad "
         if self.kind == "word":
@@ -42,17 +40,12 @@ class Atom:
         return f"{LATEX_SIGNS[self.text]} " if self.text in LATEX_SIGNS else self.text
 
     def mathml(self) -> str:
-        """As one MathML element, or none."""
         if self.kind == "gap":
             return '<mspace width="1.5em"></mspace>'
+        if self.text == "Σ":
+            return '<mo largeop="false" lspace="0.1em" rspace="0.1em">∑</mo>'
         if self.kind == "sign":
-            if self.text in "()":
-                return f'<mo stretchy="false">{self.text}</mo>'
-            return (
-                '<mo largeop="false" lspace="0.1em" rspace="0.1em">∑</mo>'
-                if self.text == "Σ"
-                else f"<mo>{self.text}</mo>"
-            )
+            return f'<mo stretchy="false">{self.text}</mo>' if self.text in "()" else f"<mo>{self.text}</mo>"
         return "" if self.kind == "space" else f"<mi>{self.text}</mi>"
 
 
@@ -63,16 +56,13 @@ class Digits:
     text: str
 
     def plain(self) -> str:
-        """As Unicode text."""
         return re.sub("^-", "−", self.text)
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         digits, _, power = self.text.replace(",", "{,}").partition("e")
         return rf"{digits} \cdot 10^{{{power}}}" if power else digits
 
     def mathml(self) -> str:
-        """As one MathML element."""
         digits, _, power = self.text.replace("-", "−").partition("e")
         if not power:
             return f"<mn>{digits}</mn>"
@@ -81,20 +71,15 @@ class Digits:
 
 @dataclass(frozen=True)
 class Row:
-    """Expressions side by side."""
-
     items: tuple[Expression, ...]
 
     def plain(self) -> str:
-        """As Unicode text, of several lines if it holds a matrix."""
         return joined_blocks([item.plain() for item in self.items])
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         return re.sub(" +", " ", "".join(item.latex() for item in self.items)).strip()
 
     def mathml(self) -> str:
-        """As one MathML element."""
         inner = "".join(item.mathml() for item in self.items)
         return "<mrow>" + re.sub(r"^<mo>([+−])</mo>(?=.)", r'<mo form="infix">\1</mo>', inner) + "</mrow>"
 
@@ -123,46 +108,36 @@ class Row:
 
 @dataclass(frozen=True)
 class Quotient:
-    """A fraction."""
-
     top: Row
     bottom: Row
 
     def plain(self) -> str:
-        """As Unicode text."""
         top, bottom = _bracketed(self.top, ("+", "−")), _bracketed(self.bottom, ("+", "−", "×"))
         return f"{top} / {bottom}" if " " in top + bottom or "," in top + bottom else f"{top}/{bottom}"
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         return rf"\frac{{{self.top.latex()}}}{{{self.bottom.latex()}}}"
 
     def mathml(self) -> str:
-        """As one MathML element."""
         return f"<mfrac>{self.top.mathml()}{self.bottom.mathml()}</mfrac>"
 
 
 @dataclass(frozen=True)
 class Script:
-    """A subscript or a superscript."""
-
     base: Expression
     script: Row
     raised: bool
 
     def plain(self) -> str:
-        """As Unicode text."""
         script = self.script.plain()
         if script.isalpha() and len(script) > 2:
             return f"{self.base.plain()}_{script}"
         return self.base.plain() + script.translate(_RAISED if self.raised else _LOWERED)
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         return f"{self.base.latex()}{'^' if self.raised else '_'}{{{self.script.latex()}}}"
 
     def mathml(self) -> str:
-        """As one MathML element."""
         if self.raised and isinstance(self.base, Script) and not self.base.raised:
             return f"<msubsup>{self.base.base.mathml()}{self.base.script.mathml()}{self.script.mathml()}</msubsup>"
         tag = "msup" if self.raised else "msub"
@@ -177,18 +152,15 @@ class Marked:
     body: Row
 
     def plain(self) -> str:
-        """As Unicode text."""
         text = self.body.plain()
         if self.mark == "sqrt":
             return f"√({text})" if len(self.body.items) > 1 or "/" in text else f"√{text}"
         return unicodedata.normalize("NFC", text + ("\u0304" if self.mark == "bar" else "\u0302"))
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         return rf"\{self.mark}{{{self.body.latex()}}}"
 
     def mathml(self) -> str:
-        """As one MathML element."""
         if self.mark == "sqrt":
             return f"<msqrt>{self.body.mathml()}</msqrt>"
         # Where there is no mathematics font, the mark would touch its letter.
@@ -203,7 +175,6 @@ class Matrix:
     rows: tuple[tuple[Expression, ...], ...]
 
     def plain(self) -> str:
-        """As lines of Unicode text."""
         cells = [[cell.plain() for cell in row] for row in self.rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         edges = ["[]"] if len(cells) == 1 else ["⎡⎤", *["⎢⎥"] * (len(cells) - 2), "⎣⎦"]
@@ -213,7 +184,6 @@ class Matrix:
         )
 
     def latex(self) -> str:
-        """As LaTeX that needs no package."""
         body = " \\\\\n".join(" & ".join(cell.latex() for cell in row) for row in self.rows)
         return rf"\left[\begin{{array}}{{{'r' * len(self.rows[0])}}} {body} \end{{array}}\right]"
 

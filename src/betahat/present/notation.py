@@ -3,13 +3,11 @@ r"""Mathematics and prose written as short templates, such as `b_1 = \frac{#}{#}
 A template is our own text. Each `#` takes the next value, which is never read as a template.
 """
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator
 
-from betahat.present.document import Equation, Mixed, Paragraph, Tone
+from betahat.present.document import Mixed
 from betahat.present.mathematics import Atom, Digits, Expression, Marked, Quotient, Row, Script
 
 Value = str | Expression  # in mathematics, a string is a number
@@ -24,11 +22,6 @@ def formula(template: str, *values: Value) -> Row:
     return _row(deque(_TOKEN.findall(template)), iter(values))
 
 
-def equation(template: str, *values: Value) -> Equation:
-    """A formula on a line of its own."""
-    return Equation(formula(template, *values))
-
-
 def mixed(template: str, *values: Value) -> Mixed:
     """Text, with mathematics between dollar signs."""
     given = iter(values)
@@ -41,11 +34,6 @@ def mixed(template: str, *values: Value) -> Mixed:
                 piece = next(given) if text == "#" else text
                 pieces += piece.pieces if isinstance(piece, Mixed) else [piece]
     return Mixed(pieces)
-
-
-def say(template: str, *values: Value, tone: Tone = "plain") -> Paragraph:
-    """A paragraph of `mixed` text."""
-    return Paragraph(mixed(template, *values), tone)
 
 
 def _row(tokens: deque[str], values: Iterator[Value], in_subscript: bool = False) -> Row:

@@ -1,11 +1,10 @@
 """A page: parts that print as text, show in a notebook, and convert to other formats."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 from betahat.present.document import Part
+from betahat.present.terminal import plain_text, show
 
 
 class Page:
@@ -15,23 +14,19 @@ class Page:
         self.parts = list(parts)
 
     def __str__(self) -> str:
-        from betahat.present.rendering.terminal import plain_text
-
         return plain_text(self.parts)
 
     __repr__ = __str__
 
     def show(self, console: Any) -> None:
         """Print on a Rich console. Prose wraps and a table that is too wide is stacked, so no digit is cut."""
-        from betahat.present.rendering.terminal import show
-
         show(self.parts, console)
 
     def to_html(self) -> str:
         """A fragment that needs no style sheet or script. Mathematics is MathML."""
-        from betahat.present.rendering import html
+        from betahat.present.markup import as_html
 
-        return '<div class="betahat">\n' + "\n".join(map(html.render, self.parts)) + "\n</div>"
+        return '<div class="betahat">\n' + "\n".join(map(as_html, self.parts)) + "\n</div>"
 
     def _repr_html_(self) -> str:
         # These classes keep a notebook's MathJax from reading a name with dollar signs as mathematics.
@@ -39,12 +34,12 @@ class Page:
 
     def to_markdown(self) -> str:
         """With pipe tables, and mathematics between dollar signs."""
-        from betahat.present.rendering import markdown
+        from betahat.present.markup import as_markdown
 
-        return "\n\n".join(map(markdown.render, self.parts)) + "\n"
+        return "\n\n".join(map(as_markdown, self.parts)) + "\n"
 
     def to_latex(self) -> str:
         """A fragment that needs no packages."""
-        from betahat.present.rendering import latex
+        from betahat.present.markup import as_latex
 
-        return "\n\n".join(map(latex.render, self.parts)) + "\n"
+        return "\n\n".join(map(as_latex, self.parts)) + "\n"

@@ -1,7 +1,5 @@
 """Predictions beside the values that they came from, as tables and in words."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial

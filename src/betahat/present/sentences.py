@@ -163,9 +163,8 @@ def _homoscedasticity(found: Homoscedasticity, model: Model) -> Words:
         advice = "Use HC3 standard errors, with which prediction ranges also follow the spread. "
         advice += _widening(remedy, model)
     harm = "and a prediction range of constant width is too narrow in some places and too wide in others."
-    return Words(
-        f"{what} The coefficients are still sound, but standard errors and p-values may not be, {harm}", advice
-    )
+    sound = "The coefficients are still sound, but standard errors and p-values may not be"
+    return Words(f"{what} {sound}, {harm}", advice)
 
 
 def _place(place: str | float, span: float) -> str:

@@ -1,7 +1,5 @@
 """A fit in words and a table, from what it already holds."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -96,7 +94,6 @@ def quality_lines(model: Model) -> list[str]:
 
 
 def notes(model: Model) -> list[str]:
-    """All that is unusual about a fit."""
     found = column_notes(model.design)
     dependencies = model.dependencies()
     for name, others in list(dependencies.items())[:_MOST_NOTES]:

@@ -1,7 +1,5 @@
 """Result tables in words: tests, ANOVA and the like, groups, the effects of an experiment, and models compared."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, pairwise
@@ -58,7 +56,7 @@ def group_parts(rows: RowDicts, total: int, account: Sequence[str]) -> list[Part
         [*(level_text(row[key]) for key in labels), *estimate_cells(row), *(_cell(key, row[key]) for key in measures)]
         for row in rows
     ]
-    more = f"These are {len(rows):,} of {total:,} lines; --out FILE writes them all. " * (total > len(rows))
+    more = f"These are {len(rows):,} of {total:,} lines; --out FILE writes them all. " if total > len(rows) else ""
     header = [*keys[:-1], "Term", "Status", "Estimate", "Std. error", "Interval", "p", "Rows", "R²"]
     lines = f"{more}Standard errors: classical.", *account
     return [Grid(header, cells, len(keys) + 1), *(Paragraph(line, "quiet") for line in lines)]

@@ -97,7 +97,6 @@ class Checks(Mapping[str, Verdict]):
         return len(self._verdicts)
 
     def to_plain(self) -> dict[str, Any]:
-        """The verdicts, for JSON."""
         return {name: verdict.to_plain() for name, verdict in self.items()}
 
     def __repr__(self) -> str:

@@ -101,7 +101,6 @@ class Source(ABC):
         self.ordered, self.from_arrays, self.updated = other.ordered, other.from_arrays, other.updated
 
     def fold(self, function: Callable[[Chunk], State], request: Request) -> State:
-        """The merged states of all the chunks."""
         return merge_all(self.map(function, request))
 
     def resolve(self, name: str) -> str:

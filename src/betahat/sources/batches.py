@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,9 +110,8 @@ class Batches(Streamed):
         self.settle(request)
 
         def chunk_of(part: BatchReader, frame: Frame, rows: int) -> Chunk:
-            columns = {
-                name: self._column(part, frame, rows, own, name in request.as_labels) for name, own in actual.items()
-            }
+            column = partial(self._column, part, frame, rows)
+            columns = {name: column(own, name in request.as_labels) for name, own in actual.items()}
             return Chunk(columns, rows, start)
 
         start = self.first_row

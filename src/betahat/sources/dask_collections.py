@@ -1,7 +1,5 @@
 """Dask frames and arrays, with any columns that were passed beside them."""
 
-from __future__ import annotations
-
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence

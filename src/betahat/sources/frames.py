@@ -1,7 +1,5 @@
 """Dicts, frames, records and arrays in memory, opened as sources."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +51,7 @@ def in_memory(data: Any) -> Frame | None:
     if library == "polars" and hasattr(data, "height"):
         return Frame(data, data.columns)
     if library == "pyarrow" and hasattr(data, "column_names"):
-        from betahat.sources.containers.arrow_columns import ArrowTables
+        from betahat.sources.arrow_tables import ArrowTables
 
         return ArrowTables(data.schema).frame(data)
     if isinstance(data, np.ndarray) and data.dtype.names:

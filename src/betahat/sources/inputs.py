@@ -1,7 +1,5 @@
 """The arguments of a call (arrays, new rows, weights, clusters) put together as one source."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -110,9 +108,8 @@ def open_new_rows(data: Any, names: Sequence[str], positional: bool) -> Source:
         return open_table({names[0]: values} if len(names) == 1 else [dict(zip(names, values, strict=True))])
     if isinstance(data, Mapping) or (library_of(data) == "pandas" and data.ndim == 1 and _labels_columns(data, names)):
         lengths = [len(value) for _, value in data.items() if not is_scalar(value)]
-        return open_table(
-            {name: [value] * max(lengths, default=1) if is_scalar(value) else value for name, value in data.items()}
-        )
+        rows = max(lengths, default=1)
+        return open_table({name: [value] * rows if is_scalar(value) else value for name, value in data.items()})
     if is_table(data):
         source = open_table(data)
         if not positional or set(names) <= set(source.names) or isinstance(data, Source) or is_path(data):

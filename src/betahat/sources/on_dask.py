@@ -1,7 +1,5 @@
 """Folds on Dask: each piece of the data is folded where it lies, and only the states travel, merged in a tree."""
 
-from __future__ import annotations
-
 import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -33,10 +31,6 @@ class _Work:
     def __call__(self, piece: Source, start: int) -> Any:
         function = partial(from_position, start, self.function)
         return piece.fold(function, self.request) if self.merged else list(piece.map(function, self.request))
-
-
-def _merged(*states: Any) -> Any:
-    return merge_all(states)
 
 
 class OnDask(Source):
@@ -74,7 +68,7 @@ class OnDask(Source):
     def fold(self, function: Callable[[Chunk], State], request: Request) -> State:
         tasks = self._tasks(_Work(function, request, merged=True))
         while len(tasks) > 1:
-            tasks = [dask.delayed(_merged)(*tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
+            tasks = [dask.delayed(merge_all)(tasks[at : at + _FAN_IN]) for at in range(0, len(tasks), _FAN_IN)]
         return self._compute(tasks[0])[0]
 
     def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:

@@ -1,7 +1,5 @@
 """Whatever a user passes as data, as a source."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
@@ -19,7 +17,6 @@ SomeMarks = Level | Iterable[Level] | Mapping[str, Level | Iterable[Level]] | No
 
 
 def open_table(data: Any) -> Source:
-    """A source for data with named columns."""
     if isinstance(data, Source):
         return data.reopened()
     if (frame := in_memory(data)) is not None:

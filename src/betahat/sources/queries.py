@@ -1,7 +1,5 @@
 """Queries and generators as parts of a source. A query runs again for each pass; anything else is spooled to disk."""
 
-from __future__ import annotations
-
 import pickle
 import re
 import tempfile
@@ -97,7 +95,7 @@ class ArrowQuery(BatchReader):
 
 
 def _duckdb_query(relation: Any) -> BatchReader:
-    from betahat.sources.containers.arrow_columns import ArrowTables
+    from betahat.sources.arrow_tables import ArrowTables
 
     def run(names: Sequence[str]) -> Iterable[Any]:
         return relation.select(", ".join('"{}"'.format(name.replace('"', '""')) for name in names)).to_arrow_reader()
@@ -111,7 +109,7 @@ def _duckdb_query(relation: Any) -> BatchReader:
 
 
 def _dataset_query(dataset: Any) -> BatchReader:
-    from betahat.sources.containers.arrow_columns import ArrowTables
+    from betahat.sources.arrow_tables import ArrowTables
 
     return ArrowQuery("the dataset", lambda names: dataset.to_batches(columns=list(names)), ArrowTables(dataset.schema))
 
@@ -164,7 +162,6 @@ def _compact(batch: Any) -> Any:
 
 
 def _arrow_batches(data: Any) -> Iterator[Any]:
-    """Of anything with Arrow's stream interface."""
     import pyarrow as pa
 
     with _explained("the stream", Exception):

@@ -165,7 +165,7 @@ class Conformed(View):
 
 def _as_expected(name: str, given: ColumnType, wanted: ColumnType, as_labels: bool, column: Any) -> Column:
     if isinstance(column, Labels) and column.labels.dtype.kind != "M":
-        from betahat.sources.files.text.typed import read_texts
+        from betahat.sources.files.text.interpreter import read_texts
 
         given, column = read_texts(name, column, wanted)
     if given.zone != wanted.zone and isinstance(column, Labels):

@@ -1,7 +1,5 @@
 """Collinearity: can the data tell the predictors' effects apart?"""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from itertools import chain, combinations

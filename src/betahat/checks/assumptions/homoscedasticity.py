@@ -1,7 +1,5 @@
 """Homoscedasticity: are the errors about the same size everywhere?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any

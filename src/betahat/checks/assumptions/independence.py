@@ -1,7 +1,5 @@
 """Independence: does one row's error say anything about the next row's?"""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Influence: do a few rows decide the fit, or lie impossibly far from it?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Linearity: does the formula capture the shape of the relationship?"""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

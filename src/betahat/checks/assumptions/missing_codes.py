@@ -1,7 +1,5 @@
 """A repeated extreme value such as -200 or 999, which is more likely a code for missing than a measurement."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

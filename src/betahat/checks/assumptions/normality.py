@@ -1,7 +1,5 @@
 """Normality: do the errors have the bell shape that prediction ranges assume?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, Literal
 

@@ -1,7 +1,5 @@
 """The terms that remove a curve, as a formula spells them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

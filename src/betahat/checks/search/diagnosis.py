@@ -1,7 +1,5 @@
 """The faults of a fit, found in turn so that none is taken for another: odd rows, then curves, then unequal spread."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

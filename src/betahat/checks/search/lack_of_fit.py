@@ -1,7 +1,5 @@
 """The search for structure that a model misses: bends along its predictors, and interactions between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import combinations

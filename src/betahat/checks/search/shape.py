@@ -1,7 +1,5 @@
 """Whether residuals are so far from normal that it matters, by Geary's test and Shapiro and Wilk's."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """How the residuals' standard deviation follows the predictors: found by tests, fitted as a product of profiles."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

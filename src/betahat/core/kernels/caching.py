@@ -1,7 +1,5 @@
 """Numba's cache on disk, made safe: it notices any change to the kernels, and no fault in it stops a fit."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress

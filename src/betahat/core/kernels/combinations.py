@@ -19,8 +19,9 @@ def _combine_block(stage: Stage, shift: Any, weights: Any, target: int, padded: 
     for at in range(0, 8 * padded, 4 * BYTES):
         s0 = s1 = s2 = s3 = splat(weights[0])
         for j in range(inputs):
-            for line in range(0, 4 * BYTES if upcoming else 0, 64):
-                lanes.prefetch(staging.upcoming(stage, j, upcoming) + at + line)
+            if upcoming:
+                for line in range(0, 4 * BYTES, 64):
+                    lanes.prefetch(staging.upcoming(stage, j, upcoming) + at + line)
             source, centre, weight = stage.columns[j, NOW] + at, splat(shift[j + 1]), splat(weights[j + 1])
             s0, s1 = fma(load(source) - centre, weight, s0), fma(load(source + BYTES) - centre, weight, s1)
             s2 = fma(load(source + 2 * BYTES) - centre, weight, s2)
@@ -28,10 +29,8 @@ def _combine_block(stage: Stage, shift: Any, weights: Any, target: int, padded: 
         health = fma((s0 + s1) + (s2 + s3), zero, health)
         roots = stage.values + at
         s0, s1 = where_positive(load(roots), s0, missing), where_positive(load(roots + BYTES), s1, missing)
-        s2, s3 = (
-            where_positive(load(roots + 2 * BYTES), s2, missing),
-            where_positive(load(roots + 3 * BYTES), s3, missing),
-        )
+        s2 = where_positive(load(roots + 2 * BYTES), s2, missing)
+        s3 = where_positive(load(roots + 3 * BYTES), s3, missing)
         staging.store_four(target + at, s0, s1, s2, s3)
     return lanes.total(health) == 0
 
@@ -58,8 +57,9 @@ def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch:
             end = out + output * out_pitch + 8 * start
             target = end if rows == padded else stage.keys
             finite = _combine_block(stage, shift, weights[output], target, padded, 0 if output else start + padded)
-            for i in range(0 if rows == padded else rows):
-                write(end + 8 * i, read(target + 8 * i))
+            if rows < padded:
+                for i in range(rows):
+                    write(end + 8 * i, read(target + 8 * i))
             output, staged = (output + 1, staged) if finite or staged or output else (0, True)
     for j in range(len(checksum)):
         checksum[j] = lanes.total(load(stage.tallies + j * staging.TALLY + staging.CHECKSUM))

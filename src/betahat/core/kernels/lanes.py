@@ -106,7 +106,7 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
 
 def _across_lanes(combine: Callable[..., Any]) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
-        for half in (4, 2, 1)[WIDTH == 4 :]:
+        for half in (half for half in (4, 2, 1) if half < WIDTH):
             vector = combine(builder, vector, _shuffle(builder, vector, vector, [lane ^ half for lane in range(WIDTH)]))
         return builder.extract_element(vector, _INT32(0))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from betahat.core.block import KEYS, Array, Block
 from betahat.core.kernels import combinations, products, staging
-from betahat.core.kernels.lanes import BYTES, WIDTH
+from betahat.core.kernels.lanes import WIDTH
 from betahat.core.kernels.staging import Stage
 
 _TYPES = {np.dtype(name): kind for kind, name in enumerate(("float64", "float32", "int64", "int32"))}
@@ -139,9 +139,8 @@ def sum_products(
     stage = _stage(block, keep, precise, order, 2 if precise else quarters, in_place)
     low_part_of = np.full(layout.inputs, -1, np.int64)
     low_part_of[list(block.low_parts)] = range(layout.inputs, len(stage.columns))
-    tiling = products.Tiling(
-        corners, ahead, ahead_step, _aligned(len(corners) * 9 * BYTES, keep), regressors, low_part_of
-    )
+    sums = _aligned(len(corners) * products.TILE_BYTES, keep)
+    tiling = products.Tiling(corners, ahead, ahead_step, sums, regressors, low_part_of)
 
     codes = [np.ascontiguousarray(term_codes, np.int32) for term_codes in block.codes]
     terms, first_row = np.empty((len(codes), 3), np.int64), 0
@@ -156,9 +155,8 @@ def sum_products(
     bounds = np.array([0, block.rows]) if bounds is None else bounds
     runs = len(bounds) - 1
     shift, low, high, checksum = np.zeros((4, runs, columns))
-    totals = products.Totals(
-        np.zeros((runs, 2, regressors + 1, columns)), shift, low, high, checksum, np.zeros(runs, np.int64)
-    )
+    by_run, used = np.zeros((runs, 2, regressors + 1, columns)), np.zeros(runs, np.int64)
+    totals = products.Totals(by_run, shift, low, high, checksum, used)
     products.sum_products(stage, tiling, cells, bounds, totals, precise)
     for index, own in layout.cell_slices:
         if layout.coded[index].multiplies is None:

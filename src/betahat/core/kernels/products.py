@@ -61,10 +61,8 @@ def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
     for tile in range(len(tiling.corners)):
         left = stage.values + tiling.corners[tile, 0] * pitch
         right = stage.values + tiling.corners[tile, 1] * pitch
-        ahead0, ahead1 = (
-            _ahead(stage, tiling, 2 * tile, start + padded),
-            _ahead(stage, tiling, 2 * tile + 1, start + padded),
-        )
+        ahead0 = _ahead(stage, tiling, 2 * tile, start + padded)
+        ahead1 = _ahead(stage, tiling, 2 * tile + 1, start + padded)
         s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
         for line in range(0, 8 * padded, 128):
             lanes.prefetch(ahead0)
@@ -99,12 +97,13 @@ def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: 
     Return whether any low part is not zero.
     """
     zero = largest_low = splat(0.0)
-    for i in range(padded if stage.weights else 0):
-        root, root_low = 0.0, 0.0
-        if i < rows and read(stage.values + 8 * i) > 0:
-            root, root_low = square_root(read(stage.weights + 8 * staging.row_number(stage, start + i)), 0.0)
-        write(stage.values + 8 * i, root)
-        write(stage.low_parts + 8 * i, root_low)
+    if stage.weights:
+        for i in range(padded):
+            root, root_low = 0.0, 0.0
+            if i < rows and read(stage.values + 8 * i) > 0:
+                root, root_low = square_root(read(stage.weights + 8 * staging.row_number(stage, start + i)), 0.0)
+            write(stage.values + 8 * i, root)
+            write(stage.low_parts + 8 * i, root_low)
     for column in range(stage.inputs + 1):
         squares, offset = zero, column * stage.pitch
         source, low_part = stage.columns[column - 1, NOW], tiling.low_part_of[column - 1]
@@ -155,13 +154,14 @@ def _precise_tiles(stage: Stage, tiling: Tiling, padded: int, has_lows: bool) ->
         i, j = tiling.corners[tile, 0], tiling.corners[tile, 1]
         left, right = stage.values + i * pitch, stage.values + j * pitch
         l00 = l01 = l10 = l11 = k00 = k01 = k10 = k11 = zero
-        for at in range(0, 8 * padded if has_lows else 0, BYTES):
-            b0, b0_low = load(right + at), load(right + low + at)
-            b1, b1_low = load(right + pitch + at), load(right + pitch + low + at)
-            a, a_low = load(left + at), load(left + low + at)
-            l00, l01, k00, k01 = fma(a, b0_low, l00), fma(a, b1_low, l01), fma(a_low, b0, k00), fma(a_low, b1, k01)
-            a, a_low = load(left + pitch + at), load(left + pitch + low + at)
-            l10, l11, k10, k11 = fma(a, b0_low, l10), fma(a, b1_low, l11), fma(a_low, b0, k10), fma(a_low, b1, k11)
+        if has_lows:
+            for at in range(0, 8 * padded, BYTES):
+                b0, b0_low = load(right + at), load(right + low + at)
+                b1, b1_low = load(right + pitch + at), load(right + pitch + low + at)
+                a, a_low = load(left + at), load(left + low + at)
+                l00, l01, k00, k01 = fma(a, b0_low, l00), fma(a, b1_low, l01), fma(a_low, b0, k00), fma(a_low, b1, k01)
+                a, a_low = load(left + pitch + at), load(left + pitch + low + at)
+                l10, l11, k10, k11 = fma(a, b0_low, l10), fma(a, b1_low, l11), fma(a_low, b0, k10), fma(a_low, b1, k11)
         l00, l01, l10, l11 = l00 + k00, l01 + k01, l10 + k10, l11 + k11
         h00, h01, h10, h11 = _starts(stage, i, j)
         for at in range(0, 8 * padded, BYTES):
@@ -202,10 +202,11 @@ def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
                 at += BYTES
                 if i <= j <= stage.inputs and (i < tiling.regressors or i == j):
                     _add_to(products, min(i, tiling.regressors), j, high, low)
-    for j in range(0 if precise else stage.inputs + 1):
-        at = stage.tallies + j * TALLY + staging.SUM
-        _add_to(products, np.int64(0), j, lanes.total(load(at)), 0.0)
-        store(at, zero)
+    if not precise:
+        for j in range(stage.inputs + 1):
+            at = stage.tallies + j * TALLY + staging.SUM
+            _add_to(products, np.int64(0), j, lanes.total(load(at)), 0.0)
+            store(at, zero)
 
 
 @step

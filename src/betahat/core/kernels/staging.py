@@ -112,8 +112,10 @@ def gather(stage: Stage, start: int, rows: int) -> None:
         elif copy == ALONE:
             for i in range(rows):
                 write(target + 8 * i, _read_any(source + i * stride, kind))
+    if not (whole and stage.transposes):
+        return
     # Row by row in slabs, so that each line of memory is fetched into the first-level cache only once.
-    for first in range(0, rows if whole and stage.transposes else 0, _SLAB):
+    for first in range(0, rows, _SLAB):
         for j in range(len(stage.columns)):
             if stage.columns[j, COPY] != TWO_FROM_HERE:
                 continue
@@ -139,10 +141,11 @@ def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -
             store(stage.values + at, lanes.sqrt(load(stage.weights + 8 * start + at)) if stage.weights else one)
     for i in range(rows, padded):
         write(stage.values + 8 * i, 0.0)
-    for j in range(stage.inputs if screen else 0):
-        source = stage.columns[j, NOW]
-        for at in range(0, 8 * padded, BYTES):
-            store(stage.values + at, fma(load(source + at), zero, load(stage.values + at)))
+    if screen:
+        for j in range(stage.inputs):
+            source = stage.columns[j, NOW]
+            for at in range(0, 8 * padded, BYTES):
+                store(stage.values + at, fma(load(source + at), zero, load(stage.values + at)))
     used = zero
     for at in range(0, 8 * padded, BYTES):
         root = load(stage.values + at)
@@ -287,6 +290,7 @@ def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, s
         if not used or _shift_columns(stage, start, padded, shift, screen or used < rows, weigh, screen):
             break
         screen = True
-    for i in range(rows if used < rows else 0):
-        stage.left_out[row_number(stage, start + i)] = read(stage.values + 8 * i) == 0
+    if used < rows:
+        for i in range(rows):
+            stage.left_out[row_number(stage, start + i)] = read(stage.values + 8 * i) == 0
     return used

@@ -1,7 +1,5 @@
 """The hand derivation of a fit, from its own numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -11,11 +9,9 @@ from betahat.fitting.passes import DataPass
 from betahat.inference.intervals import VaryingSpread
 from betahat.present.derivation.closing import meaning_step, residual_step, verification_step
 from betahat.present.derivation.context import Context, Step
-from betahat.present.derivation.line import line_steps, single_steps
-from betahat.present.derivation.matrices import matrix_steps
-from betahat.present.derivation.new_row import prediction_step
 from betahat.present.derivation.problem import loss_step, model_step
-from betahat.present.derivation.uncertainty import error_step
+from betahat.present.derivation.solution import solution_steps
+from betahat.present.derivation.uncertainty import error_step, prediction_step
 from betahat.present.document import Heading
 from betahat.present.page import Page
 from betahat.sources.base import Source
@@ -38,10 +34,9 @@ class Derivation(Page):
 
 def derive(model: Model, rows: DataPass | None, new: Source | None, spread: VaryingSpread | None) -> Derivation:
     """Work through a fit, and through its prediction for the first of the `new` rows."""
-    context = Context(model, rows)
-    solve = line_steps if context.is_line else single_steps if context.is_single else matrix_steps
-    steps = [model_step(context), loss_step(context), *solve(context)]
-    steps += [step(context) for step in (residual_step, verification_step, meaning_step, error_step)]
+    page = Context(model, rows)
+    for step in (model_step, loss_step, solution_steps, residual_step, verification_step, meaning_step, error_step):
+        step(page)
     if new is not None:
-        steps.append(prediction_step(context, new, spread))
-    return Derivation(steps, context.numbers | {"columns": context.shown})
+        prediction_step(page, new, spread)
+    return Derivation(page.steps, page.numbers | {"columns": page.shown})

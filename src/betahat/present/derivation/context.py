@@ -1,6 +1,4 @@
-"""What the steps of one derivation share: the sums, the symbols, and how many digits to show."""
-
-from __future__ import annotations
+"""The page on which a derivation is written, with what its steps share: the sums, the symbols and the digits."""
 
 import re
 from collections.abc import Sequence
@@ -16,10 +14,10 @@ from betahat.fitting.passes import DataPass
 from betahat.formatting import counted
 from betahat.present.derivation.exact_sums import ExactSums
 from betahat.present.derivation.figures import Real, column_figures, decades, figure, root
-from betahat.present.derivation.qr_check import look_again
-from betahat.present.document import Equation, Grid, Mixed, Paragraph, Part
+from betahat.present.derivation.qr_check import ListedRows, look_again
+from betahat.present.document import Equation, Grid, Mixed, Paragraph, Part, Tone
 from betahat.present.mathematics import Row
-from betahat.present.notation import Value, formula, mixed, say
+from betahat.present.notation import Value, formula, mixed
 
 _MOST_COLUMNS, _FIRST_COLUMNS = 6, 4
 _SHORTHAND = re.compile(r"@|\{N\}|\(N\)|(?<=[Xy)])'(?!s)")
@@ -28,8 +26,6 @@ _WEIGHTED = {"@": "w_i ", "{N}": "{Σ w_i}", "(N)": "(Σ w_i)", "'": "^T~W~"}
 
 
 class Step(NamedTuple):
-    """One numbered section of a derivation."""
-
     title: str
     parts: list[Part]
 
@@ -47,8 +43,10 @@ class Context:
         self.is_abridged = self.k > _MOST_COLUMNS
         self.shown = [*range(_FIRST_COLUMNS), self.k - 1] if self.is_abridged else list(range(self.k))
         self.response = " − ".join([model.response, *(offset.parts[0].text for offset in self.terms.offsets)])
+        self.y_extra = self.extra_for(self.size(self.y))
         self.second_look = None if rows is None else look_again(rows, self.shown)
         self.numbers: dict[str, Any] = {}
+        self.steps: list[Step] = []
 
     def record(self, **numbers: Any) -> None:
         """Keep numbers for `Derivation.numbers`, as floats or arrays."""
@@ -60,45 +58,42 @@ class Context:
         spellings = _WEIGHTED if self.weighted else _UNWEIGHTED
         return _SHORTHAND.sub(lambda match: spellings[match[0]], template)
 
-    def equation(self, template: str, *values: Value) -> Equation:
-        """A formula on its own line, with weights where the fit has them."""
-        return Equation(formula(self._spelt(template), *values))
+    def step(self, title: str) -> None:
+        self.steps.append(Step(title, []))
+
+    def add(self, part: Part) -> None:
+        self.steps[-1].parts.append(part)
+
+    def show(self, template: str, *values: Value) -> None:
+        """A formula on its own line."""
+        self.add(Equation(formula(self._spelt(template), *values)))
 
     def text(self, template: str, *values: Value) -> Mixed:
-        """Words and mathematics, with weights where the fit has them."""
         return mixed(self._spelt(template), *values)
 
-    def say(self, template: str, *values: Value) -> Paragraph:
-        """The same as a paragraph."""
-        return Paragraph(self.text(template, *values))
+    def say(self, template: str, *values: Value, tone: Tone = "plain") -> None:
+        self.add(Paragraph(self.text(template, *values), tone))
 
     def b(self, column: int) -> Row:
         """A coefficient's symbol. The intercept is number 0."""
         return formula("b_{#}", self._number(column))
 
     def x(self, column: int) -> Row:
-        """A column's symbol."""
         return formula("x") if self.is_line or self.is_single else formula("x_{#}", self._number(column))
 
     def _number(self, column: int) -> str:
         return str(column if self.terms.intercept else column + 1)
 
     def is_intercept(self, column: int) -> bool:
-        """Whether a column is the one of ones."""
         return column == 0 and self.terms.intercept
 
     def size(self, column: int) -> Fraction:
         """A column's root mean square."""
         return root(self.sums.product(column, column) / self.sums.total_weight)
 
-    def deviation(self, column: int) -> Fraction:
-        """A column's standard deviation."""
-        return root(self.sums.centred(column, column) / self.sums.total_weight)
-
     @cached_property
     def _typical_error(self) -> Fraction:
-        sums = self.sums
-        return root((sums.sse or sums.sse_of_mean or sums.sse_of_zero or Fraction(1)) / sums.total_weight)
+        return root(self.sums.yardstick / self.sums.total_weight)
 
     @cached_property
     def sigma(self) -> Fraction:
@@ -119,41 +114,43 @@ class Context:
 
     def coefficient(self, column: int) -> str:
         """With the digits that a prediction needs."""
-        if self.model.aliased[column]:
-            return "aliased"
-        return figure(self.coef[column], self.extra_for(Fraction(self.coef[column]) * self.size(column)))
+        return "aliased" if self.model.aliased[column] else figure(self.coef[column], self.slope_extra(column))
 
     def offset_digits(self, column: int) -> float:
         """How many leading digits a column's values share, which subtracting its mean cancels."""
-        return decades(self.size(column)) - decades(self.deviation(column) or self.size(column) or 1.0)
+        deviation = root(self.sums.centred(column, column) / self.sums.total_weight)
+        return decades(self.size(column)) - decades(deviation or self.size(column) or 1.0)
 
     def column_values(self, column: int, values: Sequence[Real] | Array) -> list[str]:
         """Values of a design's column, with the digits that a prediction needs."""
-        part = 0.0 if self.model.aliased[column] else self.extra_for(Fraction(self.coef[column]) * self.size(column))
-        return column_figures(list(values), max(part, self.offset_digits(column) - 1) + 1)
+        return column_figures(values, max(self.slope_extra(column), self.offset_digits(column) - 1) + 1)
+
+    def slope_extra(self, column: int) -> float:
+        """The extra digits that a prediction needs of a coefficient, or of its column."""
+        return 0.0 if self.model.aliased[column] else self.extra_for(Fraction(self.coef[column]) * self.size(column))
 
     def abridged(self, entries: Sequence[Any], gap: Any) -> list[Any]:
         """One entry per shown column, with `gap` standing for the columns not shown."""
-        return [*entries[:_FIRST_COLUMNS], *[gap] * self.is_abridged, *entries[_FIRST_COLUMNS:]]
+        return [*entries[:_FIRST_COLUMNS], gap, *entries[_FIRST_COLUMNS:]] if self.is_abridged else list(entries)
 
-    def per_coefficient(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> Grid:
+    def per_coefficient(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
         """A table with a row for each shown coefficient."""
         named = [[mixed("$#$", self.b(j)), self.names[j], *row] for j, row in zip(self.shown, rows, strict=True)]
         gap = [mixed("$⋮$"), f"({self.k - len(self.shown):,} more)", *[""] * len(header)]
-        return Grid(["", "Term", *header], self.abridged(named, gap), 2)
+        self.add(Grid(["", "Term", *header], self.abridged(named, gap), 2))
 
-    def per_row(self, columns: Sequence[tuple[str, Sequence[str], str]]) -> list[Part]:
+    def per_row(self, listed: ListedRows, columns: Sequence[tuple[str, Sequence[str], str]]) -> None:
         """A table with a line for each listed row, from each column's title, cells and total."""
-        assert self.second_look is not None
-        listed = self.second_look.listed
-        weights = (mixed("$w_i$"), column_figures(list(listed.weights)), figure(self.sums.total_weight))
-        every = [("Row", [f"{place + 1:,}" for place in listed.positions], "Sum"), *[weights] * self.weighted, *columns]
-        rows: list[Sequence[str | Paragraph]] = list(zip(*(cells for _, cells, _ in every), strict=True))
+        if self.weighted:
+            columns = [("$w_i$", column_figures(listed.weights), figure(self.sums.total_weight)), *columns]
+        numbers = ("Row", [f"{place + 1:,}" for place in listed.positions], "Sum")
+        titles, cells, totals = zip(numbers, *columns, strict=True)
+        rows: list[Sequence[str | Paragraph]] = list(zip(*cells, strict=True))
         if listed.gap is not None:
-            rows.insert(listed.gap, [mixed("$⋮$")] * len(every))
-        grid = Grid([title for title, _, _ in every], [*rows, [Paragraph(total, "strong") for _, _, total in every]])
-        note = say("The sums are over all #.", counted(self.model.counts.used, "row"), tone="quiet")
-        return [grid] if listed.gap is None else [grid, note]
+            rows.insert(listed.gap, [mixed("$⋮$")] * len(titles))
+        self.add(Grid(list(map(self.text, titles)), [*rows, [Paragraph(total, "strong") for total in totals]]))
+        if listed.gap is not None:
+            self.say("The sums are over all #.", counted(self.model.counts.used, "row"), tone="quiet")
 
 
 def _as_float(value: Real) -> float:

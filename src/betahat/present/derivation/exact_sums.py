@@ -1,7 +1,5 @@
 """The sums that a hand derivation starts from, as fractions, so that no offset or unit costs them digits."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -29,6 +27,7 @@ class ExactSums:
         self.sse = Fraction(model.solution.sse[0]) * unit * unit
         self.sse_of_zero = self.product(self.response, self.response)
         self.sse_of_mean = self.centred(self.response, self.response)
+        self.yardstick = self.sse or self.sse_of_mean or self.sse_of_zero or Fraction(1)  # a loss that is not zero
 
     def _shifted(self, a: int, b: int) -> Fraction:
         """Of two layout columns, as the moments hold it."""
@@ -39,7 +38,6 @@ class ExactSums:
         return Fraction(self.model.design.units[self._columns[column]])
 
     def mean(self, column: int) -> Fraction:
-        """The weighted mean."""
         own = self._columns[column]
         shift = Fraction(self._shift[own])
         mean = (self._shifted(0, own) / self.total_weight + shift) / self._unit(column)
@@ -76,7 +74,9 @@ def eliminated(equations: Sequence[Sequence[Fraction]]) -> list[list[Fraction]]:
     """Positive definite equations made triangular, by taking multiples of each from those below it."""
     rows = [list(row) for row in equations]
     for place, pivot in enumerate(rows):
-        for row in rows[place + 1 :] if pivot[place] else ():
+        if not pivot[place]:
+            continue
+        for row in rows[place + 1 :]:
             multiple = row[place] / pivot[place]
             left = [own - multiple * above for own, above in zip(row, pivot, strict=True)]
             row[:] = [_unless_rounding(new, (old * _ROUNDING) ** 2) for new, old in zip(left, row, strict=True)]

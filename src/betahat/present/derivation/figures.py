@@ -1,12 +1,11 @@
 """Numbers for pencil arithmetic: as many digits as the next line needs, whatever their size."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
 from fractions import Fraction
 
+from betahat.core.block import Array
 from betahat.formatting import BLANK, number
 from betahat.present.mathematics import Row
 from betahat.present.notation import formula
@@ -42,7 +41,7 @@ def figure(value: Real, extra: float = 0) -> str:
     return number(_decimal(value, digits), digits)  # type: ignore[arg-type]
 
 
-def column_figures(values: Sequence[Real], extra: float = 0) -> list[str]:
+def column_figures(values: Sequence[Real] | Array, extra: float = 0) -> list[str]:
     """With the same decimals in each, so that they line up and can be added."""
     size = max(map(decades, values))
     if not -4 <= size < 15:
@@ -65,24 +64,19 @@ def short_fraction(value: Real) -> Fraction | None:
 
 def result(value: Real, shown: str | None = None) -> Row:
     """The end of a calculation: its short fraction if it has one, then the number as `shown`."""
-    shown, near = (
-        shown or figure(value),
-        short_fraction(value) if -_LARGEST_NUMERATOR <= value <= _LARGEST_NUMERATOR else None,
-    )
+    is_short = -_LARGEST_NUMERATOR <= value <= _LARGEST_NUMERATOR
+    shown, near = shown or figure(value), short_fraction(value) if is_short else None
     if near is None or near.denominator == 1 or (near.denominator > 9 and 10**4 % near.denominator == 0):
         return formula("#", shown)
-    sign, relation = "−" * (near < 0), "=" if Fraction(shown.replace(",", "")) == near else "≈"
+    sign, relation = "−" if near < 0 else "", "=" if Fraction(shown.replace(",", "")) == near else "≈"
     return formula(sign + r"\frac{#}{#} " + relation + " #", str(abs(near.numerator)), str(near.denominator), shown)
 
 
 def divided(top: str, bottom: str, value: Real, shown: str) -> Row:
     """A division and its result, which does not repeat a fraction that is already in its lowest terms."""
     answer = result(value, shown)
-    return (
-        answer
-        if answer.plain().startswith(f"{top}/{bottom} ".replace("-", "−"))
-        else formula(r"\frac{#}{#} = #", top, bottom, answer)
-    )
+    is_repeated = answer.plain().startswith(f"{top}/{bottom} ".replace("-", "−"))
+    return answer if is_repeated else formula(r"\frac{#}{#} = #", top, bottom, answer)
 
 
 def unless_rounding(value: Real, scale: Real) -> Fraction:

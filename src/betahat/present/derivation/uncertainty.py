@@ -1,18 +1,28 @@
-"""How sure the coefficients are: standard errors and an interval."""
-
-from __future__ import annotations
+"""How sure the results are: the coefficients' standard errors, and one prediction with its range."""
 
 import math
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
+from betahat.columns import Chunk
+from betahat.core.block import Array
 from betahat.core.distributions import t_critical
-from betahat.formatting import interval, number
-from betahat.present.derivation.context import Context, Step
-from betahat.present.derivation.figures import base, figure
-from betahat.present.document import Paragraph, Part
-from betahat.present.notation import equation, mixed, say
+from betahat.core.folds import quietly
+from betahat.errors import BetahatError
+from betahat.fitting.new_rows import NewRows
+from betahat.formatting import counted, interval, number
+from betahat.inference.intervals import Intervals, VaryingSpread, original_scale
+from betahat.present.derivation.context import Context
+from betahat.present.derivation.figures import base, figure, operand, result, root, signed_sum
+from betahat.present.document import Paragraph
+from betahat.present.notation import formula, mixed
+from betahat.sources.base import Source
+from betahat.sources.result_tables import records
 
+_MOST_TERMS = 8
 _MEATS = {
     "HC0": ("Σ u_i~u_i^T", ""),
     "HC1": (r"\frac{n}{n − k} Σ u_i~u_i^T", ""),
@@ -36,130 +46,174 @@ _MEATS = {
 }
 
 
-def error_step(context: Context) -> Step:
+def error_step(page: Context) -> None:
     """From the SSE to standard errors and an interval."""
-    model = context.model
+    model = page.model
+    page.step("Standard errors")
+    if not model.df_resid:
+        why = "The coefficients use up every observation, which leaves none to measure the noise."
+        return page.say(f"{why} So there are no standard errors or ranges.")
     if not model.has_noise:
-        why = (
-            "With an SSE of 0, the residuals show no noise. The standard errors are 0, and t and p are withheld."
-            if model.df_resid
-            else "The coefficients use up every observation, which leaves none to measure the noise. So there are "
-            "no standard errors or ranges."
-        )
-        return Step("Standard errors", [say(why)])
-    context.record(sigma=context.sigma, classical_se=[context.classical_se(j) or math.nan for j in context.shown])
-    noise = "the noise in a row of weight 1" if context.terms.spec.weights else "the noise"
-    parts: list[Part] = [
-        say(
-            "Other rows would have given other coefficients. To say by how much, first estimate $s$, the size of #. "
-            "Of the $n = #$ observations, the coefficients use up $k = #$, and the rest are degrees of freedom:",
-            noise,
-            f"{model.n:,}",
-            f"{model.rank:,}",
-        ),
-        equation(
-            r"s = \sqrt{\frac{SSE}{n − k}} = \sqrt{\frac{#}{#}} = #",
-            figure(context.sums.sse),
-            f"{model.df_resid:,}",
-            figure(context.sigma),
-        ),
-        *_classical_errors(context),
-    ]
-    if context.is_robust:
-        parts += _robust_errors(context)
-    usable = [j for j in context.shown if np.isfinite(context.se[j])]
-    if usable:
-        parts += _interval(context, next((j for j in usable if not context.is_intercept(j)), usable[0]))
-    return Step("Standard errors", parts)
+        why = "With an SSE of 0, the residuals show no noise."
+        return page.say(f"{why} The standard errors are 0, and t and p are withheld.")
+    page.record(sigma=page.sigma, classical_se=[page.classical_se(j) or math.nan for j in page.shown])
+    noise = "the noise in a row of weight 1" if model.spec.weights else "the noise"
+    words = "Other rows would have given other coefficients. To say by how much, first estimate $s$, the size of #."
+    counts = "Of the $n = #$ observations, the coefficients use up $k = #$, and the rest are degrees of freedom:"
+    page.say(f"{words} {counts}", noise, f"{model.n:,}", f"{model.rank:,}")
+    values = figure(page.sums.sse), f"{model.df_resid:,}", figure(page.sigma)
+    page.show(r"s = \sqrt{\frac{SSE}{n − k}} = \sqrt{\frac{#}{#}} = #", *values)
+    _classical_errors(page)
+    if page.is_robust:
+        _robust_errors(page)
+    if usable := [j for j in page.shown if np.isfinite(page.se[j])]:
+        _interval(page, next((j for j in usable if not page.is_intercept(j)), usable[0]))
 
 
-def _classical_errors(context: Context) -> list[Part]:
-    sums, s = context.sums, figure(context.sigma)
-    spread = "a variance in proportion to 1 over their weight" if context.terms.spec.weights else "the same spread"
+def _classical_errors(page: Context) -> None:
+    sums, s, errors = page.sums, figure(page.sigma), [figure(page.classical_se(j)) for j in page.shown]
+    spread = "a variance in proportion to 1 over their weight" if page.terms.spec.weights else "the same spread"
     assumption = f"If the errors are independent and have {spread}, that noise passes into the coefficients like this"
-    if context.is_line:
+    if page.is_line:
         sxx = figure(sums.centred(1, 1))
-        values = s, figure(sums.total_weight), base(figure(sums.mean(1))), sxx
-        return [
-            say("#:", assumption),
-            equation(
-                r"SE(b_1) = \frac{s}{\sqrt{S_{xx}}} = \frac{#}{\sqrt{#}} = #", s, sxx, figure(context.classical_se(1))
-            ),
-            context.equation(
-                r"SE(b_0) = s \sqrt{\frac{1}{N} + \frac{\bar{x}^2}{S_{xx}}} = # \sqrt{\frac{1}{#} + \frac{#^2}{#}} = #",
-                *values,
-                figure(context.classical_se(0)),
-            ),
-        ]
-    if context.is_single:
-        template = (
-            r"SE(b_0) = \frac{s}{\sqrt{N}}" if context.terms.intercept else r"SE(b_1) = \frac{s}{\sqrt{Σ @x_i^2}}"
-        )
-        shown = s, figure(sums.product(0, 0)), figure(context.classical_se(0))
-        return [say("#:", assumption), context.equation(template + r" = \frac{#}{\sqrt{#}} = #", *shown)]
-    rows = [
-        ["aliased", ""]
-        if (inverse := sums.inverse_diagonal[j]) is None
-        else [figure(inverse), figure(context.classical_se(j))]
-        for j in context.shown
-    ]
-    without = ", without the aliased columns" * bool(context.model.aliased.any())
-    return [
-        context.say("#, where $c_j$ is on the diagonal of $(X'X)^{−1}$#:", assumption, without),
-        equation(r"SE(b_j) = s \sqrt{c_j}"),
-        context.per_coefficient([mixed("$c_j$"), "Standard error"], rows),
-    ]
+        page.say(f"{assumption}:")
+        page.show(r"SE(b_1) = \frac{s}{\sqrt{S_{xx}}} = \frac{#}{\sqrt{#}} = #", s, sxx, errors[1])
+        right = r"s \sqrt{\frac{1}{N} + \frac{\bar{x}^2}{S_{xx}}} = # \sqrt{\frac{1}{#} + \frac{#^2}{#}} = #"
+        page.show(f"SE(b_0) = {right}", s, figure(sums.total_weight), base(figure(sums.mean(1))), sxx, errors[0])
+    elif page.is_single:
+        left = r"SE(b_0) = \frac{s}{\sqrt{N}}" if page.terms.intercept else r"SE(b_1) = \frac{s}{\sqrt{Σ @x_i^2}}"
+        page.say(f"{assumption}:")
+        page.show(left + r" = \frac{#}{\sqrt{#}} = #", s, figure(sums.product(0, 0)), errors[0])
+    else:
+        without = ", without the aliased columns" if page.model.aliased.any() else ""
+        page.say(assumption + ", where $c_j$ is on the diagonal of $(X'X)^{−1}$#:", without)
+        page.show(r"SE(b_j) = s \sqrt{c_j}")
+        pairs = zip((sums.inverse_diagonal[j] for j in page.shown), errors, strict=True)
+        rows = [["aliased", ""] if inverse is None else [figure(inverse), error] for inverse, error in pairs]
+        page.per_coefficient([mixed("$c_j$"), "Standard error"], rows)
 
 
-def _robust_errors(context: Context) -> list[Part]:
-    covariance, se = context.model.covariance, context.se
-    meat, remark = _MEATS[covariance.kind]
-    copies = " A row with a count enters once for each copy." * (context.terms.spec.frequency is not None)
-    weight = "its weight and " * (context.terms.spec.weights is not None)
-    rows = [
-        ["aliased", ""]
-        if context.model.aliased[j]
-        else [figure(context.classical_se(j)), figure(se[j]) if se[j] == se[j] else "withheld"]
-        for j in context.shown
-    ]
-    design = " The matrix $X$ has a row for each observation and a column for each coefficient." * (
-        context.is_line or context.is_single
-    )
-    return [
-        say(
-            "This fit does not rest on that assumption. Its standard errors are #: the square roots of the "
-            "diagonal of a sandwich, "
-            f"$V$, whose filling $M$ comes from the residuals themselves.{design}",
-            covariance.label,
-        ),
-        context.equation("V = (X'X)^{−1} M (X'X)^{−1}"),
-        equation(f"M = {meat}"),
-        say(f"A row's score $u_i$ is its row of $X$ times {weight}its residual.{remark}{copies}"),
-        context.per_coefficient(["Classical", covariance.kind], rows),
-        *(Paragraph(note, "quiet") for note in covariance.notes),
-    ]
+def _robust_errors(page: Context) -> None:
+    covariance, spec, rows = page.model.covariance, page.terms.spec, []
+    words = "This fit does not rest on that assumption. Its standard errors are #: the square roots of the diagonal of "
+    words += "a sandwich, $V$, whose filling $M$ comes from the residuals themselves."
+    if page.is_line or page.is_single:
+        words += " The matrix $X$ has a row for each observation and a column for each coefficient."
+    page.say(words, covariance.label)
+    page.show("V = (X'X)^{−1} M (X'X)^{−1}")
+    if covariance.kind in _MEATS:
+        meat, remark = _MEATS[covariance.kind]
+        copies = "" if spec.frequency is None else " A row with a count enters once for each copy."
+        weight = "" if spec.weights is None else "its weight and "
+        page.show(f"M = {meat}")
+        page.say(f"A row's score $u_i$ is its row of $X$ times {weight}its residual.{remark}{copies}")
+    for j in page.shown:
+        robust = "withheld" if np.isnan(page.se[j]) else figure(page.se[j])
+        rows.append(["aliased", ""] if page.model.aliased[j] else [figure(page.classical_se(j)), robust])
+    page.per_coefficient(["Classical", covariance.kind], rows)
+    for note in covariance.notes:
+        page.add(Paragraph(note, "quiet"))
 
 
-def _interval(context: Context, column: int) -> list[Part]:
-    term = context.model.estimates()
-    df, t = float(term["df"][column]), float(t_critical(0.95, term["df"][column]))
+def _interval(page: Context, column: int) -> None:
+    row, b = records(page.model.estimates())[column], page.b(column)
+    df, t = row["df"], float(t_critical(0.95, row["df"]))
     if not math.isfinite(t):
-        return []
-    normal = " That is exact for normal errors, and close with many rows." * (not context.is_robust)
-    return [
-        say(
-            "A 95% interval reaches $t$ standard errors to each side, where $t$ comes from Student's "
-            f"distribution with # degrees of freedom.{normal} For #, it runs from #:",
-            figure(df) if df == int(df) else number(df, 3),
-            context.names[column],
-            interval(term["low"][column], term["high"][column]),
-        ),
-        equation(
-            "# ± t × SE(#) = # ± # × #",
-            context.b(column),
-            context.b(column),
-            context.coefficient(column),
-            figure(t),
-            figure(term["se"][column]),
-        ),
-    ]
+        return
+    normal = "" if page.is_robust else " That is exact for normal errors, and close with many rows."
+    words = "A 95% interval reaches $t$ standard errors to each side, where $t$ comes from Student's distribution with"
+    values = figure(df) if df == int(df) else number(df, 3), row["term"], interval(row["low"], row["high"])
+    page.say(f"{words} # degrees of freedom.{normal} For #, it runs from #:", *values)
+    page.show("# ± t × SE(#) = # ± # × #", b, b, page.coefficient(column), figure(t), figure(row["se"]))
+
+
+def prediction_step(page: Context, new: Source, spread: VaryingSpread | None) -> None:
+    """The first new row, from its columns to its range."""
+    chunk, mean = _first_row(Intervals(page.model, kind="mean"), new)
+    page.step("A prediction")
+    if math.isnan(mean["prediction"]):
+        return page.say("There is no prediction for the new row: #.", mean["note"])
+    matrix = quietly(NewRows, page.model, chunk).matrix
+    row = page.model.design_matrix(matrix.block, slice(1), np.arange(page.k))[0]
+    page.record(prediction=mean["prediction"])
+    _substituted(page, row, matrix.offset, mean["prediction"], "first new row" if chunk.rows > 1 else "new row")
+    if mean["extrapolated"]:
+        page.say("This row lies outside the data, where the pattern may not hold.", tone="unknown")
+    if page.model.has_noise:
+        _range(page, new, mean, _mean_error(page, row, mean), Intervals(page.model, spread=spread))
+
+
+def _first_row(intervals: Intervals, new: Source) -> tuple[Chunk, dict[str, Any]]:
+    if (chunk := next((chunk for chunk in new.chunks(intervals.request(new)) if chunk.rows), None)) is None:
+        raise BetahatError("There is no row to predict. Give a value for each predictor.")
+    return chunk, records(intervals(chunk))[0]
+
+
+def _substituted(page: Context, row: Array, offset: Array | None, prediction: float, which: str) -> None:
+    active = [j for j in np.flatnonzero(~page.model.aliased).tolist() if row[j] or not page.is_abridged]
+    listed, rest, added = active[:_MOST_TERMS], active[_MOST_TERMS:], []
+    values = {j: page.column_values(j, [row[j]])[0] for j in listed if not page.is_intercept(j)}
+    terms = [(page.coefficient(j), operand(values[j]) if j in values else None) for j in listed]
+    if rest:
+        terms.append((page.in_y(math.fsum(page.coef[rest] * row[rest])), None))
+        added.append(f"the sum of {counted(len(rest), 'more term')}")
+    if offset is not None:
+        terms.append((page.in_y(float(offset[0])), None))
+        added.append("the offset")
+    given = f", with {', '.join(f'{page.names[j]} = {value}' for j, value in values.items())}," if values else ""
+    more = f", and add {' and '.join(added)}" if added else ""
+    answer = result(prediction, page.in_y(prediction))
+    page.say(f"Put the {which}# into the fitted equation{more}:", given)
+    page.show(r"\hat{y} = #", formula("# = #", signed_sum(terms, " × "), answer) if values or added else answer)
+
+
+def _mean_error(page: Context, row: Array, mean: Mapping[str, float]) -> float:
+    sums, s = page.sums, figure(page.sigma)
+    se = (mean["high"] - mean["low"]) / 2 / float(t_critical(0.95, page.model.covariance.common_df))
+    page.record(prediction_se=se)
+    page.say("Two things make it uncertain. First, the fit itself may be a little off there:")
+    if page.is_robust:
+        page.show(r"SE(\hat{y}) = \sqrt{x^T~V~x} = #", figure(se))
+    elif page.is_line:
+        left = r"SE(\hat{y}) = s \sqrt{\frac{1}{N} + \frac{(x − \bar{x})^2}{S_{xx}}}"
+        values = figure(sums.total_weight), base(figure(Fraction(row[1]) - sums.mean(1))), figure(sums.centred(1, 1))
+        page.show(left + r" = # \sqrt{\frac{1}{#} + \frac{#^2}{#}} = #", s, *values, figure(se))
+    else:
+        leverage = figure((Fraction(se) / page.sigma) ** 2)
+        page.show(r"SE(\hat{y}) = s \sqrt{x^T~(X'X)^{−1} x} = # \sqrt{#} = #", s, leverage, figure(se))
+    if page.is_robust or not page.is_line:
+        without = " Aliased columns are left out." if page.model.aliased.any() else ""
+        page.say(f"Here $x$ is the new row of the design matrix $X$, as a column.{without}", tone="quiet")
+    page.say("So the 95% interval for the average of such rows is #.", interval(mean["low"], mean["high"]))
+    return se
+
+
+def _range(page: Context, new: Source, mean: Mapping[str, float], se: float, of_one: Intervals) -> None:
+    scatters, squares = "Second, one row scatters about that average", "The two add as squares:"
+    found = None if of_one.lacks_weights(new) else _first_row(of_one, new)[1]
+    if found is None or not math.isfinite(reach := (found["high"] - found["low"]) / 2):
+        return page.say(f"{scatters}, by an amount that depends on its weight. None is given.")
+    page.record(prediction_low=found["low"], prediction_high=found["high"])
+    mean_reach, centre = (mean["high"] - mean["low"]) / 2, page.in_y(mean["prediction"])
+    noise = float(root(max(Fraction(reach) ** 2 - Fraction(mean_reach) ** 2, Fraction(0))))
+    if of_one.spread is not None or page.model.covariance.common_df != page.model.df_resid:
+        how = "Its reach $r$ is $t$ times the noise, with $n − k$ degrees of freedom"
+        if of_one.spread is not None:
+            how = "The spread may differ from place to place, so its reach $r$ is read from the residuals of rows like "
+            how += "this one"
+        page.say(f"{scatters}. {how}. {squares}")
+        template = r"\hat{y} ± \sqrt{(t × SE(\hat{y}))^2 + r^2} = # ± \sqrt{#^2 + #^2} = # ± #"
+        page.show(template, centre, base(figure(mean_reach)), base(figure(noise)), centre, figure(reach))
+    else:
+        t = float(t_critical(0.95, page.model.df_resid))
+        own, scatter = (r"\frac{s^2}{w}", figure(noise / t)) if of_one.weight_column else ("s^2", figure(page.sigma))
+        by = r"$\frac{s}{\sqrt{w}}$, where $w$ is its weight" if of_one.weight_column else "$s$"
+        page.say(f"{scatters} by {by}. {squares}")
+        template = rf"\hat{{y}} ± t \sqrt{{SE(\hat{{y}})^2 + {own}}} = # ± # \sqrt{{#^2 + #^2}} = # ± #"
+        page.show(template, centre, figure(t), base(figure(se)), base(scatter), centre, figure(reach))
+    normal = " Unlike the prediction itself, this range needs the errors to be normal, however many rows there are."
+    span = interval(found["low"], found["high"])
+    page.say("So the 95% range for one new row is #.#", span, normal if of_one.spread is None else "")
+    if (scale := original_scale(page.model)) is not None:
+        median, span = number(found["median"], 5), interval(found["median_low"], found["median_high"])
+        page.say("Undoing the # gives a median # of #, with the range #.", *scale, median, span)

@@ -1,7 +1,5 @@
 """Pictures of a fit, as Matplotlib figures that need no pyplot and no display."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Iterable
 from functools import partial

@@ -1,7 +1,5 @@
 """The look that all plots share. Nothing here touches pyplot or Matplotlib's global settings."""
 
-from __future__ import annotations
-
 from functools import cache
 from io import BytesIO
 from typing import Any
@@ -27,7 +25,6 @@ class Picture(Figure):
     """A figure that a notebook shows even if pyplot was never imported."""
 
     def png(self, dpi: int = 200) -> bytes:
-        """The figure as a PNG file's bytes."""
         self.savefig(file := BytesIO(), format="png", dpi=dpi, metadata={"Software": None})
         return file.getvalue()
 
@@ -67,7 +64,6 @@ def title(axes: Axes, text: str, hint: str = "", colour: str = INK) -> None:
 
 
 def footnote(figure: Figure, text: str) -> None:
-    """Small print under the whole figure."""
     if text:
         figure.supxlabel(text, x=0.01, ha="left", color=GREY, fontsize=SMALL - 0.5)
 

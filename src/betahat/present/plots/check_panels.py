@@ -1,7 +1,5 @@
 """A panel for each of the six checks, titled with its verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from itertools import product
 
@@ -11,7 +9,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 from matplotlib.transforms import Bbox
 from scipy.special import betaincinv, ndtri
 
-from betahat.checks.sampling import Sample
+from betahat.checks.sample import Sample
 from betahat.checks.thresholds import MOST_INFLATION
 from betahat.core.block import Array
 from betahat.formatting import number
@@ -33,7 +31,6 @@ _DISTORTED_BY = {
 
 
 def checks_picture(checks: Checks) -> Picture:
-    """All six panels."""
     figure = canvas.picture(3 * PANEL[0], 2 * PANEL[1] + 0.2)
     for place, name in enumerate(PANELS, 1):
         _draw(canvas.panel(figure, 2, 3, place), checks, name)
@@ -42,7 +39,6 @@ def checks_picture(checks: Checks) -> Picture:
 
 
 def check_picture(name: str, checks: Checks, with_verdict: bool = True) -> Picture:
-    """One check's panel alone."""
     figure = canvas.picture(PANEL[0] + 0.3, PANEL[1])
     _draw(canvas.panel(figure), checks, name, with_verdict)
     canvas.footnote(figure, "" if name == "collinearity" else sample_note(checks.sample))
@@ -81,9 +77,8 @@ def _linearity(axes: Axes, checks: Checks, sample: Sample) -> None:
     _level(axes, 0)
     cropped_scatter(axes, sample, sample.fitted, residual)
     trend(axes, sample, sample.fitted, residual)
-    axes.set(
-        xlabel=_fitted_label(checks), ylabel="Residual" if checks.model.spec.weights is None else "Weighted residual"
-    )
+    label = "Residual" if checks.model.spec.weights is None else "Weighted residual"
+    axes.set(xlabel=_fitted_label(checks), ylabel=label)
 
 
 def _homoscedasticity(axes: Axes, checks: Checks, sample: Sample) -> None:
@@ -151,23 +146,14 @@ def _label_rows(axes: Axes, positions: Array, x: Array, y: Array, right: float, 
             near, height = across + side * 0.035 * right, up + 0.13 * lift * top
             ends = sorted((near, near + side * 0.021 * len(text) * right))
             box = Bbox([[ends[0], height - 0.06 * top], [ends[1], height + 0.06 * top]])
-            places.append(
-                (box.count_overlaps(taken) + 9 * (panel.count_contains(box.corners()) < 4), side, height, box)
-            )
+            clashes = box.count_overlaps(taken) + (9 if panel.count_contains(box.corners()) < 4 else 0)
+            places.append((clashes, side, height, box))
         _, side, height, box = min(places, key=lambda place: place[0])
         taken.append(box)
-        axes.annotate(
-            text,
-            (across, up),
-            (across + side * 0.035 * right, height),
-            ha="left" if side > 0 else "right",
-            va="center",
-            color=INK,
-            fontsize=SMALL - 0.5,
-            bbox={"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.8},
-            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (side < 0, 0.5), "shrinkA": 0},
-            zorder=6,
-        )
+        line = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (side < 0, 0.5), "shrinkA": 0}
+        label = axes.annotate(text, (across, up), (across + side * 0.035 * right, height), arrowprops=line)
+        label.set(ha="left" if side > 0 else "right", va="center", color=INK, fontsize=SMALL - 0.5, zorder=6)
+        label.set_bbox({"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.8})
 
 
 def _collinearity(axes: Axes, checks: Checks, sample: Sample) -> None:
@@ -182,12 +168,11 @@ def _collinearity(axes: Axes, checks: Checks, sample: Sample) -> None:
     for place, term in enumerate(order):
         value = float(factors[term])
         colour, length = VERMILION if is_problem and value >= MOST_INFLATION / 2 else BLUE, min(value, end / 1.05)
-        axes.plot(
-            [1, length], [place] * 2, color=colour, linewidth=2.5, marker="o" if value < end else ">", markevery=[1]
-        )
+        marker = "o" if value < end else ">"
+        axes.plot([1, length], [place, place], color=colour, linewidth=2.5, marker=marker, markevery=[1])
         name = f"{short(table['term'][term], 34)}: {number(value, 3) if value < end else 'exact dependency'}"
         axes.annotate(name, (1, place), (0, 5), textcoords="offset points", color=INK, fontsize=SMALL - 1)
-    among = f", the {len(order)} highest of {len(factors):,} terms" * (len(order) < len(factors))
+    among = f", the {len(order)} highest of {len(factors):,} terms" if len(order) < len(factors) else ""
     axes.set(xscale="log", xlim=(end**-0.03, end), yticks=[], xlabel=f"Variance inflation{among}")
     axes.set_ylim(max(len(order), 4) - 0.6, -0.9)
     if end <= 100:

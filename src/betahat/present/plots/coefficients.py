@@ -1,7 +1,5 @@
 """Coefficients with their intervals."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from betahat.fitting.model import Model
@@ -40,10 +38,8 @@ def coefficient_picture(model: Model, width: float = 7.0) -> Picture:
     unit = "standard deviation" if rescaled else "unit"
     axes.set_xlabel("Estimate" if is_level[shown].all() else f"Change in {short(model.response, 16)} per {unit}")
     figure.suptitle("Coefficients with 95% intervals", x=0.015, ha="left", color=INK, fontsize=11, fontweight="bold")
-    notes = [
-        f"Standard errors: {model.covariance.kind}. Filled: the interval leaves out zero.",
-        "Numbers at the right are per unit. Levels are not rescaled." * bool(rescaled),
-        f"The {len(shown)} clearest of {len(every):,} coefficients." * (len(shown) < len(every)),
-    ]
-    canvas.footnote(figure, "\n".join(filter(None, notes)))
+    notes = [f"Standard errors: {model.covariance.kind}. Filled: the interval leaves out zero."]
+    notes += ["Numbers at the right are per unit. Levels are not rescaled."] if rescaled else []
+    notes += [f"The {len(shown)} clearest of {len(every):,} coefficients."] if len(shown) < len(every) else []
+    canvas.footnote(figure, "\n".join(notes))
     return figure

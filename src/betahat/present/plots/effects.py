@@ -1,27 +1,81 @@
-"""The fit against the data: whole, or one predictor at a time with partial residuals."""
-
-from __future__ import annotations
+"""The fit against the data, whole or one predictor at a time, drawn on made-up rows in which that one varies."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from betahat.columns import Column, level_text
+from betahat.checks.variance_function import shown_spread
+from betahat.columns import Chunk, Column, Labels, labels_of, level_text, take
 from betahat.core.block import Array
 from betahat.errors import BetahatError
+from betahat.formula.syntax import unwrapped
+from betahat.inference.intervals import Intervals
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, GREEN, PANEL, PURPLE, VERMILION, Picture, short
-from betahat.present.plots.reference_grid import ReferenceGrid
 from betahat.present.plots.scatter import sample_note, scatter, smoothed, trend
 from betahat.present.verdicts import Checks
 
+_GRID_POINTS = 200
 _GROUP_STYLES = (BLUE, "o"), (VERMILION, "^"), (GREEN, "s"), (PURPLE, "D")
 _MOST_NAMED_LEVELS, _MOST_PARTIALS = 16, 12
 Band = dict[str, Array]  # the columns of `predict_interval`
 _MEAN_LABEL = "95% interval for the mean"
+
+
+class ReferenceGrid:
+    """A fit's sample, and its predictions for rows that are varied from it."""
+
+    def __init__(self, checks: Checks) -> None:
+        self.model, self.sample, self.terms = checks.model, checks.sample, checks.model.terms
+        self._spread = shown_spread(checks.model, checks.diagnostics)
+        self.response = self.terms.responses[0].label
+        self.observed = self.sample.fitted + self.sample.residual
+        self._factors = {node.value for node in map(unwrapped, self.terms.factors) if node.kind == "name"}
+        held = (*self.terms.predictors, *filter(None, [self.terms.spec.weights]))
+        self._typical = {name: self._typical_row(name) for name in held}
+
+    def is_factor(self, name: str) -> bool:
+        """Whether a predictor has levels, and so no values in between."""
+        return name in self._factors or isinstance(self.sample.columns[name], Labels)
+
+    def levels(self, name: str) -> tuple[Array, Array, Array]:
+        """A factor's levels in the sample, a row that has each, and each row's place among them."""
+        kind, zone, *_ = self.terms.types[name]
+        column = labels_of(self.sample.columns[name], kind).with_iso_dates(zone)
+        codes, rows, places = np.unique(column.codes, return_index=True, return_inverse=True)
+        return column.labels[codes], rows, places
+
+    def numbers(self, name: str) -> Array:
+        return np.asarray(self.sample.columns[name], np.float64)
+
+    def grid(self, values: Array) -> Array:
+        """Points across a range: evenly spread, and also where the rows crowd."""
+        shares = np.linspace(0, 1, _GRID_POINTS // 2)
+        return np.unique(np.r_[values.min() + shares * np.ptp(values), np.quantile(values, shares)])
+
+    def at_rows(self, name: str, rows: Array) -> Column:
+        return take(self.sample.columns[name], rows)
+
+    def _typical_row(self, name: str) -> int:
+        if self.is_factor(name):
+            _, rows, places = self.levels(name)
+            return int(rows[np.bincount(places).argmax()])
+        return int(np.argsort(self.numbers(name))[len(self.observed) // 2])
+
+    def predictions(self, varied: Mapping[str, Column], rows: int, kind: str = "mean") -> dict[str, Array]:
+        """The columns of `predict_interval`. Other predictors, and any weight, are at their median or commonest."""
+        columns = {name: self.at_rows(name, np.full(rows, row)) for name, row in self._typical.items()} | dict(varied)
+        found = Intervals(self.model, kind=kind, spread=self._spread)(Chunk(columns, rows))
+        return {name: values for name, values in found.items() if name != "note"}
+
+    def range_label(self) -> str:
+        """What the wider band is."""
+        weight = "" if self.terms.spec.weights is None else " of median weight"
+        return f"95% range for a row{weight}{'' if self._spread is None else ', following the spread'}"
 
 
 def fit_picture(checks: Checks, width: float = 7.0) -> Picture:
@@ -124,7 +178,10 @@ def _by_group(axes: Axes, reference: ReferenceGrid, name: str, factor: str) -> d
         line, *bands = _curve(axes, grid, mean, one, colour, 0.7)
         canvas.dots(axes, x[own], reference.observed[own], colour, len(x), marker=marker)
         text = f"{short(factor, 12)} = {short(level_text(label), 24)}"
-        entries[text + " " * place * (text in entries)] = (line, *axes.plot([], [], marker, color=colour, markersize=5))
+        entries[text + " " * place if text in entries else text] = (
+            line,
+            *axes.plot([], [], marker, color=colour, markersize=5),
+        )
     _name_x(axes, reference, name)
     return entries | dict(zip((_MEAN_LABEL, reference.range_label()), bands, strict=False))
 
@@ -184,11 +241,9 @@ def partial_picture(checks: Checks, names: list[str] | None = None) -> Picture:
     notes = [sample_note(reference.sample)]
     if names is None:
         total = len(reference.terms.predictors)
-        notes += [
-            "Solid: the fit, with any other predictors at typical values.",
-            "Dots: that, plus each row's residual. Dashed: their trend.",
-            f"The {len(shown)} clearest of {total:,} predictors." * (total > _MOST_PARTIALS),
-        ]
+        notes.append("Solid: the fit, with any other predictors at typical values.")
+        notes.append("Dots: that, plus each row's residual. Dashed: their trend.")
+        notes.append(f"The {len(shown)} clearest of {total:,} predictors." if total > _MOST_PARTIALS else "")
     canvas.footnote(figure, ("  " if across > 2 else "\n").join(filter(None, notes)))
     return figure
 

@@ -1,7 +1,5 @@
 """The loss as a bowl over the coefficients, with its minimum marked."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 
@@ -24,7 +22,7 @@ def loss_picture(model: Model, with_slice: bool = True) -> Picture:
     sums, kept = ExactSums(model), np.flatnonzero(~model.aliased)[:2].tolist()
     if not kept:
         raise BetahatError("Every column is zero, so the loss is the same for all coefficients and has no bowl.")
-    rise = sums.sse or sums.sse_of_mean or sums.sse_of_zero or Fraction(1)
+    rise = sums.yardstick
     count = 2 if with_slice and len(kept) == 2 else 1
     drawing = canvas.picture(count * (PANEL[0] + 0.3), PANEL[1] + 0.3)
     centred = len(kept) == 2 and model.terms.intercept and abs(_cosine(sums, *kept)) > _THINNEST
@@ -32,7 +30,7 @@ def loss_picture(model: Model, with_slice: bool = True) -> Picture:
         _from_above(canvas.panel(drawing, 1, count, 1), model, sums, kept, rise, centred)
     if count == len(kept):
         _from_the_side(canvas.panel(drawing, 1, count, count), model, sums, kept[-1], rise, centred)
-    canvas.footnote(drawing, "Coefficients that are not shown stay at their fitted values." * (model.rank > 2))
+    canvas.footnote(drawing, "Coefficients that are not shown stay at their fitted values." if model.rank > 2 else "")
     return drawing
 
 

@@ -1,13 +1,11 @@
 """A fit's sampled rows as a cloud of dots, with its trend."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from betahat.checks.sampling import Sample
+from betahat.checks.sample import Sample
 from betahat.core.block import Array
 from betahat.formatting import counted
 from betahat.present.plots.canvas import DOTS, VERMILION, dots, legend

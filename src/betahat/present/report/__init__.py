@@ -1,11 +1,8 @@
 """A fit as one HTML file that needs nothing else: no network, no script."""
 
-from __future__ import annotations
-
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,8 +36,6 @@ _HALF_WIDTH = 4.6  # inches: two fit side by side on a desk, and one is legible 
 
 
 class Image(NamedTuple):
-    """A picture inside the page."""
-
     address: str
     description: str
 
@@ -66,13 +61,10 @@ def write_report(checks: Checks, path: output.PathLike, new: Source | None) -> P
     loader = PackageLoader(__name__, ".")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     environment.lstrip_blocks = True
-    environment.filters |= {"parts": _html, "visible": visible}
+    environment.filters["parts"] = lambda parts: Markup(Page(parts).to_html())  # the renderer escapes every text
+    environment.filters["visible"] = visible
     output.write_text(path, environment.get_template("report.html").render(_contents(checks, new)), inputs)
     return Path(path).expanduser()
-
-
-def _html(parts: Iterable[Part]) -> Markup:
-    return Markup(Page(parts).to_html())  # the renderer escapes every text
 
 
 def _image(figure: Picture, description: str) -> Image:

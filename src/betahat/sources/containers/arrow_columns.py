@@ -3,10 +3,8 @@
 Buffers are viewed directly, since pyarrow's own conversions import pandas, which takes longer than most fits.
 """
 
-from __future__ import annotations
-
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -18,42 +16,9 @@ from betahat.columns import MISSING, PLAIN, recoded
 from betahat.core.block import Array
 from betahat.errors import BetahatError, missing_extra
 from betahat.sources.containers.values import InPieces, Values, not_a_column, of_array, of_categories, of_distinct
-from betahat.sources.memory import Frame
 from betahat.times import Zone
 
 _LONG = 100_000
-
-
-class ArrowTables:
-    """Opens tables and record batches that share a schema, with what pandas wrote in it."""
-
-    def __init__(self, schema: pa.Schema, categoricals: Iterable[str] = ()) -> None:
-        self.schema, notes = schema, dict[str, Any]()
-        with suppress(ValueError):
-            notes = schema.pandas_metadata or {}
-        columns = (column for column in notes.get("columns", ()) if column.get("pandas_type") == "categorical")
-        self.categoricals = {*categoricals, *(column.get("field_name") for column in columns)}
-        self.index_columns = [name for name in notes.get("index_columns", ()) if isinstance(name, str)]
-
-    def frame(self, table: Any) -> Frame:
-        frame = Frame(_ArrowColumns(self, table), table.schema.names, may_change=False)
-        frame.index_columns = self.index_columns
-        return frame
-
-    def example(self) -> Frame:
-        return self.frame(pa.Table.from_batches([], self.schema))
-
-
-class _ArrowColumns:
-    def __init__(self, tables: ArrowTables, table: Any) -> None:
-        self._tables, self._table = tables, table
-
-    def __getitem__(self, name: str) -> Values:
-        field, categorical = self._tables.schema.field(name), name in self._tables.categoricals
-        return values_of_field(name, self._table.column(name), field, categorical)
-
-    def __len__(self) -> int:
-        return self._table.num_rows
 
 
 def values_of_field(name: str, array: Any, field: pa.Field, categorical: bool = False) -> Values:
@@ -154,9 +119,8 @@ def _coded(array: pa.Array) -> tuple[Array, list[Any]]:
     array = array if types.is_dictionary(array.type) else array.dictionary_encode()
     indices = _of_numbers(array.indices)
     codes = indices.data.astype(np.int32, copy=False)
-    return codes if indices.gaps is None else np.where(
-        indices.gaps, np.int32(MISSING), codes
-    ), array.dictionary.to_pylist()
+    codes = codes if indices.gaps is None else np.where(indices.gaps, np.int32(MISSING), codes)
+    return codes, array.dictionary.to_pylist()
 
 
 def _enum_values(note: bytes) -> list[str]:

@@ -1,7 +1,5 @@
 """Lists, arrays and pandas series as values, and the door to the other containers' adapters."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a stored column means. Each container's adapter only unpacks its values; the meaning is decided here."""
 
-from __future__ import annotations
-
 import datetime
 import numbers
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The options of `read`, checked once."""
 
-from __future__ import annotations
-
 import datetime
 import numbers
 import shlex
@@ -47,9 +45,8 @@ def command_words(options: Mapping[str, Any]) -> list[str]:
     for name, value in options.items():
         flag = name.replace("_", "-")
         if isinstance(value, Mapping):
-            value = [
-                mark if column is None else f"{column}={mark}" for column, marks in value.items() for mark in marks
-            ]
+            marks = ((column, mark) for column, own in value.items() for mark in own)
+            value = [mark if column is None else f"{column}={mark}" for column, mark in marks]
         for each in value if isinstance(value, list | tuple) else [value]:
             words += [f"--no-{flag}"] if each is False else [f"--{flag}", str(each)]
     return words
@@ -60,10 +57,9 @@ def checked_marks(name: str, marks: Any) -> Marks:
     by_column = marks if isinstance(marks, Mapping) else {None: marks}
     found = {}
     for column, given in by_column.items():
-        given = (
-            () if given is None else given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        )
-        found[column] = tuple(map(partial(_checked_mark, name), given))
+        if given is not None:
+            given = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            found[column] = tuple(map(partial(_checked_mark, name), given))
     return {column: given for column, given in found.items() if given}
 
 

@@ -1,7 +1,5 @@
 """From a path to the source that suits its format."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from betahat.errors import BetahatError, listing
@@ -39,7 +37,7 @@ def _text(files: list[File], options: ReadOptions) -> Source:
 
 def _typed(files: list[File], options: ReadOptions) -> Source:
     from betahat.sources.batches import Batches, BatchReader
-    from betahat.sources.files.text.typed import partition_columns
+    from betahat.sources.files.text.interpreter import partition_columns
 
     parts: list[BatchReader]
     if files[0].format in _COLUMNAR:

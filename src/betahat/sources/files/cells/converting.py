@@ -1,7 +1,5 @@
 """Text cells as a column, under a known spelling. Whatever does not fit it is an error."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Callable
@@ -48,9 +46,8 @@ def convert(name: str, cells: TextColumn, spelling: Spelling) -> Column:
     values = meanings[cells.codes]
     if spelling.kind == "boolean":
         dtype = object if spelling.answers else bool
-        return Labels(
-            np.nan_to_num(values, nan=MISSING).astype(np.int32), np.array(spelling.answers or (False, True), dtype)
-        )
+        codes = np.nan_to_num(values, nan=MISSING).astype(np.int32)
+        return Labels(codes, np.array(spelling.answers or (False, True), dtype))
     return values if cells.parsed is None else np.where(cells.codes < 0, cells.parsed, values)
 
 
@@ -155,9 +152,8 @@ _READERS = {"number": _number, "date": _date, "duration": _duration, "boolean": 
 def _labels(name: str, cells: TextColumn, kept: frozenset[str]) -> Labels:
     if _UNDECODED.search("".join(cells.texts)):
         misfit = _Misfit(f"which is not UTF-8. Name the encoding, such as {option('encoding', 'cp1252')}")
-        raise _first_fault(
-            name, cells, {code: misfit for code, text in enumerate(cells.texts) if _UNDECODED.search(text)}
-        )
+        undecoded = (code for code, text in enumerate(cells.texts) if _UNDECODED.search(text))
+        raise _first_fault(name, cells, dict.fromkeys(undecoded, misfit))
     present = np.array([text in kept or not is_no_level(text) for text in cells.texts], bool)
     if not present.any():
         return Labels(np.full(len(cells.codes), MISSING, np.int32), np.empty(0, object))

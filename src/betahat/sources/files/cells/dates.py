@@ -1,7 +1,5 @@
 """Dates and durations as people write them."""
 
-from __future__ import annotations
-
 import datetime
 import re
 from collections.abc import Collection, Iterable
@@ -108,11 +106,8 @@ def _readings(fields: dict[str, str]) -> tuple[datetime.datetime | None, ...]:
         first, second = fields["first"], fields["second"]
         # Only 24-03-01 is at all often meant with its year first; 24/03/01 and 24.03.01 hardly ever are.
         year_first = len(first) == len(year) == 2 and fields["gap"] == "-"
-        return (
-            _date(year, second, first),
-            _date(year, first, second),
-            _date(first, second, year) if year_first else None,
-        )
+        unusual = _date(first, second, year) if year_first else None
+        return _date(year, second, first), _date(year, first, second), unusual
     if "week" in fields:
         with suppress(ValueError):
             return (datetime.datetime.fromisocalendar(int(year), int(fields["week"]), 1),) * len(ORDERS)

@@ -1,7 +1,5 @@
 """Numbers as people write them: 1,234.5 and 1.234,5, $12, 12 %, (12) and −12."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -114,9 +112,8 @@ def usual_pattern(mark: str, unit: str) -> str:
     grouping = "," if mark == "." else "[.]"
     digits = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{grouping}[0-9]{{3}})+)(?:[{mark}][0-9]+)?"
     sign = "" if "." in unit else unit.replace("$", "[$]")  # the point of kr. would be taken for the number's
-    return (
-        f"^(?:-?{digits} ?%)$" if unit == "%" else f"^(?:-?(?:{sign} ?)?{digits}|{sign}-{digits}|-?{digits} ?{sign})$"
-    )
+    amount = f"-?(?:{sign} ?)?{digits}|{sign}-{digits}|-?{digits} ?{sign}"
+    return f"^(?:-?{digits} ?%)$" if unit == "%" else f"^(?:{amount})$"
 
 
 def currency_among(texts: Sequence[str]) -> str:

@@ -1,7 +1,5 @@
 """Whether a column of text cells is numbers, dates, booleans or a category, and how they are written."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable

@@ -1,7 +1,5 @@
 """Parquet and Arrow files, whose columns come with their types."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +9,9 @@ import pyarrow as pa
 
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
+from betahat.sources.arrow_tables import ArrowTables
 from betahat.sources.batches import BatchReader
-from betahat.sources.containers.arrow_columns import ArrowTables, is_text
+from betahat.sources.containers.arrow_columns import is_text
 from betahat.sources.files.locating import File
 from betahat.sources.memory import Frame
 from betahat.sources.streamed import shares

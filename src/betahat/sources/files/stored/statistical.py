@@ -1,7 +1,5 @@
 """Stata, SPSS and SAS files, with their value labels and their codes for missing values."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Mapping, Sequence
 from typing import Any
 
@@ -74,10 +72,8 @@ def _values(name: str, stored: list[Any], labels: Mapping[Any, str], is_single: 
     codes = coded.labels.tolist()
     if all(code in labels for code in codes):
         names = [labels[code] for code in codes]
-        names = [
-            f"{text} ({level_text(code)})" if names.count(text) > 1 else text
-            for code, text in zip(codes, names, strict=True)
-        ]
+        pairs = list(zip(codes, names, strict=True))
+        names = [f"{text} ({level_text(code)})" if names.count(text) > 1 else text for code, text in pairs]
         numbers = None if values.type.kind == "text" else coded.labels.astype(np.float64)
         return Values(PLAIN["category"], labels_of_codes(coded.codes, names, declared=True, values=numbers))
     if labelled := [code for code in codes if code in labels]:

@@ -84,9 +84,8 @@ def _numbers(series: pl.Series, spelling: Spelling) -> pl.Series:
     pl = polars()
     text, mark = pl.first().str.strip_chars(" "), spelling.mark
     if mark and spelling.dressed:
-        text = pl.when(text.str.contains(usual_pattern(mark, spelling.unit))).then(
-            text.str.replace_all(f"[^-0-9{mark}]+", "")
-        )
+        digits = text.str.replace_all(f"[^-0-9{mark}]+", "")
+        text = pl.when(text.str.contains(usual_pattern(mark, spelling.unit))).then(digits)
     elif spelling.dressed:
         text = pl.lit(None, pl.String)
     elif mark == ",":

@@ -1,7 +1,5 @@
 """The bytes of a text file, decompressed and in UTF-8; or the name of the format that it has instead."""
 
-from __future__ import annotations
-
 import codecs
 import io
 import locale

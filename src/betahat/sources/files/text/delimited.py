@@ -1,7 +1,5 @@
 """CSV files and their kin. Large regular blocks go through Polars, and all else through `csv`."""
 
-from __future__ import annotations
-
 import codecs
 import copy
 import re
@@ -26,7 +24,6 @@ from betahat.sources.files.text.decoding import (
     refuse_other_formats,
     utf8_pieces,
 )
-from betahat.sources.files.text.layout import find_layout, is_note, usual_width
 from betahat.sources.files.text.records import (
     LONGEST_RECORD,
     Records,
@@ -39,7 +36,15 @@ from betahat.sources.files.text.records import (
     text_of,
     too_long,
 )
-from betahat.sources.files.text.table import LAST_ROWS, TextBatch, TextTable, batch_of
+from betahat.sources.files.text.table import (
+    LAST_ROWS,
+    TextBatch,
+    TextTable,
+    batch_of,
+    find_layout,
+    is_note,
+    usual_width,
+)
 
 HEAD_BYTES = 2**16
 BLOCK_BYTES = 2**24
@@ -156,7 +161,8 @@ class DelimitedFile(TextTable):
             data = data.rstrip(b"\r\n") + b"\n"
         regular = self._width <= self.layout.width or self._ends_in_separators(data)
         parsed = bulk.parse(data, self._separator, self._width, wanted) if regular else None
-        last_rows = sampled_rows(_last_lines(data), self._separator) if ends else []
+        last_lines = data[-HEAD_BYTES:].split(b"\n")[-LAST_ROWS:] if ends else []
+        last_rows = sampled_rows(text_of(b"\n".join(last_lines)), self._separator)
         if parsed is not None and not any(map(is_note, last_rows[-1:])):
             return [TextBatch(*parsed, done, last_rows)]
         if may_divide and len(data) > IRREGULAR_BYTES:
@@ -198,9 +204,8 @@ class DelimitedFile(TextTable):
         window = next(utf8_pieces(self._file, UTF8, HEAD_BYTES, near)).data
         first, last = window.find(self._newline) + 1, window.rfind(self._newline) + 1
         try:
-            sound = self.layout.body(
-                rows_of(text_of(self._normalised(window[first:last])), self._separator), ends=False
-            )
+            rows = rows_of(text_of(self._normalised(window[first:last])), self._separator)
+            sound = self.layout.body(rows, ends=False)
         except BadRow:
             return None
         return near + first if sound else None
@@ -212,7 +217,3 @@ def _in_turn(results: Iterator[list[TextBatch | BadRow]]) -> Iterator[TextBatch]
         if isinstance(result, BadRow):
             raise result
         yield result
-
-
-def _last_lines(data: bytes) -> str:
-    return text_of(b"\n".join(data[-HEAD_BYTES:].split(b"\n")[-LAST_ROWS:]))

@@ -1,6 +1,4 @@
-"""One spelling for each column of some tables: from the first rows, and from later ones where those leave doubt."""
-
-from __future__ import annotations
+"""One spelling for each column of some tables, or of typed values: from the first rows, and later ones in doubt."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,11 +13,16 @@ from betahat.columns import (
     ColumnType,
     Labels,
     Marks,
+    by_code,
     labels_of,
     labels_of_codes,
     labels_of_numbers,
     level_text,
+    take,
 )
+from betahat.errors import BetahatError
+from betahat.sources.base import Source
+from betahat.sources.containers.values import Values, of_objects
 from betahat.sources.files.cells.converting import Ambiguous, Stray, convert
 from betahat.sources.files.cells.dates import best_orders, first_year_for, ticks_of, written_date
 from betahat.sources.files.cells.numbers import SPOILT_AS_NUMBER, currency_among, is_no_level, means_missing
@@ -34,14 +37,23 @@ from betahat.sources.files.cells.spelling import (
 )
 from betahat.sources.files.cells.text_column import BadRow, TextColumn
 from betahat.sources.files.cells.vetting import as_category
+from betahat.sources.files.locating import unpadded
 from betahat.sources.files.read_options import ReadOptions, option
-from betahat.sources.files.text.table import TextTable
-from betahat.sources.progress import ProgressBar
+from betahat.sources.files.text.table import LoadedTable, TableLayout, TextTable
+from betahat.sources.memory import Frame, common_length
+from betahat.sources.streamed import ProgressBar
 from betahat.times import DAY, UTC, Zone, run_ends
 
 _SAMPLED_ROWS = 500
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _PAST_MICROSECONDS = re.compile(r":\d\d[.,]\d{6}0*[1-9]")
+_WANTED = {
+    "number": "a number like 1234.5",
+    "date": "a date like 2024-03-31, with the year first",
+    "duration": "a number of days, or a duration like 2:30:00",
+    "boolean": "true or false, or yes or no",
+    "text": "it in UTF-8",
+}
 
 
 class Labelling(NamedTuple):
@@ -71,9 +83,8 @@ class Interpreter:
         presumes_point = all(table.presumes_point for table in self._tables)
         if fitted and fitted.decimal and self._tables[0].layout.width == 1:  # then no separator says anything
             presumes_point = False
-        return Conventions(
-            self._options.decimal, self._options.date_format, presumes_point, self._marks_in_head, fitted
-        )
+        given = self._options.decimal, self._options.date_format
+        return Conventions(*given, presumes_point, self._marks_in_head, fitted)
 
     def _marks_in_head(self) -> set[str]:
         if self._marks is None:
@@ -92,7 +103,8 @@ class Interpreter:
         return cells.without(self._given(name, self._options.missing, "missing"))
 
     def _head(self, name: str) -> TextColumn:
-        return self._cleaned(name, self._tables[0].head_cells(self._tables[0].position(name)))
+        position = self._tables[0].position(name)
+        return self._cleaned(name, TextColumn.of([row[position] for row in self._tables[0].head]))
 
     def _scan(self, name: str, spelling: Spelling | None = None) -> Iterator[TextColumn]:
         """A pass over one column, up to any fault in the file; the pass that reads the rows reports that."""
@@ -245,3 +257,53 @@ class Interpreter:
         if form == "long integers":
             return labels_of_codes(found.codes, list(map(int, found.labels)))
         return found._replace(labels=found.labels.astype(np.int64)) if form == "integers" else found
+
+
+def _interpreter(name: str, texts: Sequence[str], expected: ColumnType | None, options: ReadOptions) -> Interpreter:
+    grid = LoadedTable("the values", TableLayout(0, [(name, 0)], 1), [[text] for text in texts])
+    return Interpreter([grid], options, None if expected is None else {name: expected})
+
+
+def _read(
+    name: str, texts: Sequence[str], expected: ColumnType, options: ReadOptions, as_labels: bool = False
+) -> Values:
+    interpreter, cells = _interpreter(name, texts, expected, options), TextColumn.of(texts)
+    try:
+        column = (interpreter.labels if as_labels else interpreter.values)(name, cells)
+    except (Ambiguous, Stray) as fault:
+        doubt = "has two readings" if isinstance(fault, Ambiguous) else "cannot be read"
+        raise BetahatError(f"{name}={fault.text!r} {doubt}. Type {_WANTED[interpreter.spelling(name).kind]}.") from None
+    except BadRow as fault:
+        raise fault.located("the values given") from None
+    return Values(interpreter.spelling(name).column_type(), column)
+
+
+def typed_values(
+    pairs: Mapping[str, list[str]], types: Mapping[str, ColumnType], options: ReadOptions, factors: frozenset[str]
+) -> Source:
+    """Columns from their values as text, read as a model's were. A lone value serves every row."""
+    rows = common_length({name: texts for name, texts in pairs.items() if len(texts) != 1}) or 1
+    whole = {name: texts * rows if len(texts) == 1 else texts for name, texts in pairs.items()}
+    columns = {name: _read(name, texts, types[name], options, name in factors) for name, texts in whole.items()}
+    return Frame(columns, list(columns))
+
+
+def read_texts(name: str, column: Labels, expected: ColumnType) -> tuple[ColumnType, Column]:
+    """A column of text that a model expects to hold dates or durations."""
+    values = _read(name, list(map(level_text, column.labels.tolist())), expected, ReadOptions())
+    return values.type, by_code(values.data, column.codes, np.nan)
+
+
+def partition_columns(keys: Sequence[Mapping[str, str]]) -> list[dict[str, Values]]:
+    """For each file, its folders' keys as columns of one row. Each key has one type in all files."""
+    found: list[dict[str, Values]] = [{} for _ in keys]
+    for name in dict.fromkeys(name for own in keys for name in own):
+        texts = unpadded([own.get(name, "") for own in keys])
+        values = of_objects(name, [text or None for text in texts])
+        interpreter = _interpreter(name, texts, None, ReadOptions(decimal="."))
+        with suppress(BadRow):
+            if (spelling := interpreter.labelling(name).spelling).kind != TEXT.kind:
+                values = Values(spelling.column_type(), interpreter.labels(name, TextColumn.of(texts)))
+        for place, own in enumerate(found):
+            own[name] = Values(values.type, take(values.data, slice(place, place + 1)))
+    return found

@@ -1,7 +1,5 @@
 """Delimited text as records: cutting it between them, and splitting them into fields."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
@@ -14,7 +12,7 @@ from betahat.sources.files.cells.numbers import numeral
 from betahat.sources.files.cells.text_column import BadRow, Fields, is_blank
 from betahat.sources.files.text.bulk import count_of
 from betahat.sources.files.text.decoding import Stretch
-from betahat.sources.files.text.layout import SAMPLED_ROWS, is_note, usual_width
+from betahat.sources.files.text.table import SAMPLED_ROWS, is_note, usual_width
 
 _SEPARATORS = "\t;|,"  # of two that fit equally, the one less often found inside values
 _SPACES_OUTSIDE_QUOTES = re.compile(rb'("[^"]*+")|^[ \t]++|[ \t]++(?=[\r\n]|\Z)|(\t[ \t]*+| [ \t]++)', re.MULTILINE)

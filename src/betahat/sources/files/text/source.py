@@ -30,9 +30,8 @@ class TextSource(Streamed):
         self.index_columns = [] if layout.index_column is None else [layout.index_column]
         self._tables, self._options, self._interpreter = tables, options, Interpreter(tables, options)
         # A title may look just like names above their units, so a name in any heading row finds its column.
-        self._other_names = {
-            column_name(row[position]).casefold(): name for row in layout.headings for name, position in layout.columns
-        }
+        headed = ((row[position], name) for row in layout.headings for name, position in layout.columns)
+        self._other_names = {column_name(heading).casefold(): name for heading, name in headed}
         if layout.headings:
             shown = listing((cell for cell in layout.headings[0] if cell), 3)
             rows = counted(len(layout.headings), "row")
@@ -118,11 +117,9 @@ class TextSource(Streamed):
             yield columns, batch
 
     def _refuse_totals(self, table: TextTable, columns: Mapping[str, Column], batch: TextBatch) -> None:
-        numeric = {
-            name: column
-            for name, column in columns.items()
-            if not isinstance(column, Labels) and self._interpreter.spelling(self.resolve(name)).kind == "number"
-        }
+        kinds = {name: self._interpreter.spelling(self.resolve(name)).kind for name in columns}
+        arrays = {name: column for name, column in columns.items() if not isinstance(column, Labels)}
+        numeric = {name: column for name, column in arrays.items() if kinds[name] == "number"}
         every: Any = (found for found, _ in self._converted(table.entire(), Request(tuple(numeric))))
         if sign := sign_of_totals(numeric, batch.last_rows, every):
             raise totals_fault(batch.rows - 1, sign)

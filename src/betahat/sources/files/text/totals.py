@@ -1,7 +1,5 @@
 """Noticing a row of totals or averages at the bottom of a table."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -58,16 +56,13 @@ def _rounding_of(value: float) -> float:
 def label_of_totals(last_rows: Sequence[Fields]) -> re.Match[str] | None:
     """A word like Total in the last row, unless rows above have it too, as a level would."""
     *above, last = last_rows
-    for position, cell in enumerate(last if above else ()):
-        if (label := _LABEL.fullmatch(trimmed(cell))) and not any(
-            row[position : position + 1] == [cell] for row in above
-        ):
+    for position, cell in enumerate(last):
+        is_new = above and not any(row[position : position + 1] == [cell] for row in above)
+        if is_new and (label := _LABEL.fullmatch(trimmed(cell))):
             return label
     return None
 
 
 def totals_fault(index: int, sign: str) -> BadRow:
-    return BadRow(
-        index,
-        f"The last row, {{row}}, looks like a row of totals: {sign}. Delete it; if it is an observation, move it up.",
-    )
+    way_out = "Delete it; if it is an observation, move it up."
+    return BadRow(index, f"The last row, {{row}}, looks like a row of totals: {sign}. {way_out}")

@@ -1,7 +1,5 @@
 """A sheet of an Excel or OpenDocument workbook as a table of cells."""
 
-from __future__ import annotations
-
 import datetime
 import io
 import re
@@ -18,8 +16,7 @@ from betahat.sources.files.cells.numbers import Stored, numeral
 from betahat.sources.files.cells.text_column import Fields, trimmed
 from betahat.sources.files.locating import File
 from betahat.sources.files.read_options import ReadOptions, option
-from betahat.sources.files.text.layout import SAMPLED_ROWS, find_layout
-from betahat.sources.files.text.table import LoadedTable
+from betahat.sources.files.text.table import SAMPLED_ROWS, LoadedTable, find_layout
 
 _MOST_EMPTY_CELLS = 2_000_000  # a sheet is read as one rectangle, at 32 bytes and some time for every cell of it
 _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')

@@ -1,7 +1,5 @@
 """Parts as text for a terminal."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Sequence
 from io import StringIO
@@ -62,16 +60,16 @@ def _equation_lines(equation: Equation, width: int) -> list[str]:
         if text_width(blocks[-1]) + text_width(piece) <= width:
             blocks[-1] = joined_blocks([blocks[-1], piece])
         else:
-            blocks += [""] * ("\n" in piece) + [joined_blocks([hanging, piece])]
+            block = joined_blocks([hanging, piece])
+            blocks += ["", block] if "\n" in piece else [block]
     return [line.rstrip() for block in blocks for line in block.split("\n")]
 
 
 def _tables(grid: Grid, width: int) -> list[RenderableType]:
     """Numbers are never cut or wrapped: columns that do not fit go in a further table, under the same words."""
     header = [[Text(visible(title), "bold") for title in grid.header]] if grid.header else []
-    cells = header + [
-        [Text(visible(text), _STYLES[tone]) for text, tone in map(as_paragraph, row)] for row in grid.rows
-    ]
+    body = [[Text(visible(text), _STYLES[tone]) for text, tone in map(as_paragraph, row)] for row in grid.rows]
+    cells = header + body
     sizes = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
     if sum(sizes) + 2 * (len(sizes) - 1) <= width:  # with nothing to wrap, padding is ten times quicker than a Table
         return [Text("\n").join(_padded(row, sizes, grid.text_columns) for row in cells)]
@@ -100,6 +98,6 @@ def _tables(grid: Grid, width: int) -> list[RenderableType]:
 def _padded(row: Sequence[Text], sizes: Sequence[int], text_columns: int) -> Text:
     line = Text(no_wrap=True)
     for column, (cell, size) in enumerate(zip(row, sizes, strict=True)):
-        gap, space = "  " * bool(column), " " * (size - cell_len(cell.plain))
+        gap, space = "  " if column else "", " " * (size - cell_len(cell.plain))
         line.append(gap + (cell.plain + space if column < text_columns else space + cell.plain), cell.style)
     return line

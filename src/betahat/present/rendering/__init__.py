@@ -1,1 +1,0 @@
-"""The parts of a page in each format."""
