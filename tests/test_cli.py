@@ -124,7 +124,7 @@ def test_inference_options(sales, tmp_path):
     ]
     document = json.loads(run("fit", sales, "price ~ `floor area` + kind", "--json", *options).out)
     fit = bh.ols("price ~ `floor area` + kind", sales, cluster="town")
-    assert document["tests"][0]["p"] == document["anova"][1]["p"] == pytest.approx(fit.p[2])
+    assert [document["tests"][0]["p"], document["anova"][1]["p"]] == pytest.approx([fit.p[2]] * 2, rel=1e-13)
     assert (document["press"], document["vif"]) == (fit.press(), fit.vif().to_dicts())
     assert pl.read_csv(tmp_path / "rows.csv").equals(fit.augment())
     assert "CR2, clustered by town (20 clusters)" in run("fit", sales, "price ~ `floor area` + kind", *options).out

@@ -131,7 +131,7 @@ def test_any_form_fits_alike_and_predicts_any_other(form, seed, tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_clusters_and_groups_are_exact_in_any_form(form, tmp_path, either_engine):
+def test_clusters_and_groups_are_exact_in_any_form(form, tmp_path, every_engine):
     frame = table(2)
     frame["when"] = frame.when.min() + pd.to_timedelta(np.arange(ROWS) % 30 * 100, "us")
     data = FORMS[form](frame, tmp_path)

@@ -51,7 +51,7 @@ def test_columns_come_in_r_order(formula, names):
         "y ~ exp(a) + log10(b) + log2(c) + C(k)*h",
     ],
 )
-@pytest.mark.usefixtures("either_engine")
+@pytest.mark.usefixtures("every_engine")
 def test_fitted_values_agree_with_formulaic(formula):
     y, x = (np.asarray(side, float) for side in formulaic.model_matrix(formula, DATA))
     fit, expected = bh.ols(formula, DATA), x @ np.linalg.lstsq(x, y[:, 0])[0]

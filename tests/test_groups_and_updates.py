@@ -18,7 +18,7 @@ DATA = pd.DataFrame(
 DATA = DATA.assign(g=rng.choice(list("pqr"), N), town=rng.choice(list("abcde"), N), year=np.arange(N) // 500 + 2020)
 DATA = DATA.assign(y=DATA.x + rng.normal(size=N), far=DATA.x + 1e9, many=np.arange(N) // 30)
 DATA.loc[::50, "z"] = np.nan
-pytestmark = pytest.mark.usefixtures("either_engine")
+pytestmark = pytest.mark.usefixtures("every_engine")
 
 
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "frequency": "f"}])

@@ -37,7 +37,7 @@ COVARIANCES += [
     {"cluster": "firm", "cov": "CR1"},
     {"cluster": ["pair", "firm"]},
 ]
-pytestmark = pytest.mark.usefixtures("either_engine")
+pytestmark = pytest.mark.usefixtures("every_engine")
 
 
 def cr2_pieces(x, w, clusters):
@@ -302,7 +302,7 @@ NOISE = {"y": np.random.default_rng(0).normal(size=400), "g": np.arange(400) % 2
 NOISE |= {"t": (NOISE["g"] == 0) * 1, "period": np.arange(400) // 10, "w": 1 + np.arange(400) % 3}
 
 
-@pytest.mark.usefixtures("either_engine")
+@pytest.mark.usefixtures("every_engine")
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}])
 @pytest.mark.parametrize(
     "formula",

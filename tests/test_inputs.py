@@ -61,7 +61,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.usefixtures("either_engine")
+@pytest.mark.usefixtures("every_engine")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_arrays(layout):
     x = LAYOUTS[layout](X)

@@ -9,7 +9,7 @@ from scipy import sparse
 import betahat as bh
 
 x, y, z = SMALL["x"], SMALL["y"], SMALL["z"]
-pytestmark = pytest.mark.usefixtures("either_engine")
+pytestmark = pytest.mark.usefixtures("every_engine")
 
 
 def test_mixed_units():

@@ -1,11 +1,9 @@
-"""Threads, forks and the kernels' cache."""
+"""Threads and forks."""
 
 import os
-import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,7 +25,8 @@ def python(code, **environment):
     return finished.stdout
 
 
-def test_fits_from_several_threads():
+def test_fits_from_several_threads(monkeypatch):
+    monkeypatch.setattr("betahat.core.engine.REPAYING_CELLS", 0)  # so that every pass takes the same engine
     rng = np.random.default_rng(0)
     problems = [(rng.normal(size=(rows, 4)), rng.normal(size=rows)) for rows in (50, 300_000) * 4]
     with ThreadPoolExecutor(8) as pool:
@@ -47,6 +46,7 @@ def work(data):
         return str(error)
 inputs = [None, pd.read_csv({str(HOUSES)!r}), pd.read_csv({str(HOUSES)!r}).to_dict("list"), 0]
 in_polars = pl.read_csv({str(HOUSES)!r})
+work(None)
 before = list(map(work, inputs))
 with multiprocessing.get_context("fork").Pool(1) as pool:
     after = pool.map(work, inputs)
@@ -61,44 +61,6 @@ print(after[3])
 def test_no_more_threads_than_cores_allowed():
     pinned = "import os, threading; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
     assert python(pinned + LARGE + "bh.ols(x, y); print(threading.active_count())") == "1\n"
-
-
-def test_kernels_are_cached_where_the_package_folder_cannot_be_written(tmp_path):
-    package = shutil.copytree(
-        Path(bh.__file__).parent, tmp_path / "betahat", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    (package / "core" / "kernels" / "__pycache__").touch()  # a file in the way stops even root
-    code = (
-        LARGE
-        + "bh.ols(x, y); from betahat.core.kernels.products import sum_products as k; print(len(k.stats.cache_hits))"
-    )
-    places = {
-        "PYTHONPATH": str(tmp_path),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
-        "HOME": str(tmp_path),
-        "NUMBA_CACHE_DIR": "",
-    }
-    assert [python(code, **places) for _ in range(2)] == ["0\n", "1\n"]
-
-
-FIT_AND_COUNT = (
-    LARGE + "assert abs(bh.ols(x, y).coef[1] - 1) < 0.01\n"
-    "from betahat.core.kernels.products import sum_products as k; print(len(k.stats.cache_hits))"
-)
-
-
-def test_the_cache_follows_every_source_and_survives_damage(tmp_path):
-    package = shutil.copytree(
-        Path(bh.__file__).parent, tmp_path / "betahat", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    places = {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    assert python(FIT_AND_COUNT, **places, NUMBA_DISABLE_JIT="1") == "0\n"
-    with open(package / "core" / "kernels" / "staging.py", "a") as source:
-        source.write("# changed\n")
-    assert python(FIT_AND_COUNT, **places) == "0\n"
-    for index in (tmp_path / "cache").rglob("*.nbi"):
-        index.write_bytes(b"")
-    assert [python(FIT_AND_COUNT, **places) for _ in range(2)] == ["0\n", "1\n"]
 
 
 def test_a_large_fit_after_the_main_thread_has_ended():

@@ -9,7 +9,7 @@ from reference import DATA, R_CASES, assert_close
 
 import betahat as bh
 
-pytestmark = [pytest.mark.parametrize("case", R_CASES), pytest.mark.usefixtures("either_engine")]
+pytestmark = [pytest.mark.parametrize("case", R_CASES), pytest.mark.usefixtures("every_engine")]
 
 
 def frame(case):

@@ -146,7 +146,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.usefixtures("either_engine")
+@pytest.mark.usefixtures("every_engine")
 @pytest.mark.filterwarnings("ignore:The inplace keyword")
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_later_pass_notices_changed_data(change, no_copies):
@@ -180,7 +180,7 @@ def test_a_small_fit_outlives_its_arrays_and_its_file(write):
         np.testing.assert_allclose(fit.residuals, expected, atol=1e-12)
 
 
-@pytest.mark.usefixtures("either_engine", "no_copies")
+@pytest.mark.usefixtures("every_engine", "no_copies")
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ I(x > 0)", "y ~ 1"])
 def test_edits_that_leave_the_sums_alone_are_noticed(formula):
     data = {"x": rng.normal(size=40_000), "y": rng.normal(size=40_000)}

@@ -31,7 +31,7 @@ STREAMS = {
 }
 
 
-@pytest.mark.usefixtures("either_engine", "no_copies")
+@pytest.mark.usefixtures("every_engine", "no_copies")
 @pytest.mark.parametrize("stream", STREAMS)
 def test_streams_serve_every_pass(stream):
     fit, expected = (bh.ols("y ~ x + g", data, cov="HC3") for data in (STREAMS[stream](), FRAME))

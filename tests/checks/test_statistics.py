@@ -11,7 +11,7 @@ import betahat as bh
 from betahat.checks.search.shape import shapiro_wilk
 
 
-@pytest.mark.usefixtures("either_engine")
+@pytest.mark.usefixtures("every_engine")
 @pytest.mark.parametrize("case", R_CASES)
 def test_as_in_r(case):
     checks = bh.ols(case["formula_r"], DATA / "r" / case["data"], weights=case["weights"]).check()

@@ -148,7 +148,7 @@ def test_every_fit_is_explained_briefly_and_agrees(name):
         ("y ~ log(x) + x * C(z)", [X**0, np.log(X), X, Z, X * Z]),
     ],
 )
-def test_the_matrices_are_the_weighted_sums(formula, columns, either_engine):
+def test_the_matrices_are_the_weighted_sums(formula, columns, every_engine):
     design, weights, counts = np.array(columns).T, 1 / X, np.array([1, 2, 1, 3, 1, 1, 2, 1])
     numbers = bh.ols(formula, SMALL, weights=weights, frequency=counts).explain().numbers
     assert_close(numbers["xtx"], design.T @ (design * (weights * counts)[:, None]))

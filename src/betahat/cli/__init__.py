@@ -26,9 +26,18 @@ class _Command(TyperCommand):
         return super().parse_args(context, arguments)
 
 
+def compile_kernels() -> None:
+    """Compile the kernels now, as when building an image. Otherwise that happens beside the first large fits."""
+    from betahat.core.kernels.machine_code import KERNELS
+
+    if not KERNELS.wait():
+        raise BetahatError("The kernels did not compile, so large fits use NumPy. Check that `import numba` works.")
+
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (fit, predict, check, explain, effect, compare):
     app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
+app.command("compile")(compile_kernels)
 
 
 def _show_version(wanted: bool) -> None:

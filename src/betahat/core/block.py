@@ -12,6 +12,7 @@ from betahat.core.lazy import cached_property
 
 Array = np.ndarray[Any, Any]
 
+_WIDE = 48  # from this many columns, NumPy's loops run well along a row, which spares a transposition
 KEY_PERIOD = 16381  # a prime, so that no regular pattern in the rows falls in step with it
 # A scattered value in [-½, ½) per row position. A column's product with these is its checksum.
 KEYS = np.tile(np.arange(1, KEY_PERIOD + 1) ** 2 * 2654435769 % 2**32 / 2**32 - 0.5, 2)
@@ -98,7 +99,8 @@ class Block:
 
     def stacked(self) -> Array:
         """A float64 copy with a row per input, after a first row of ones."""
-        out = np.empty((1 + self.layout.inputs, self.rows))
+        is_wide = bool(self.panels) and self.panels[0].size >= _WIDE * self.rows and self.panels[0].flags.c_contiguous
+        out = np.empty((1 + self.layout.inputs, self.rows), order="F" if is_wide else "C")
         out[0] = 1.0
         row = 1
         for panel in self.panels:
@@ -122,6 +124,7 @@ class Block:
             [codes[rows] for codes in self.codes],
             None if self.weights is None else self.weights[rows],
             {index: low[rows] for index, low in self.low_parts.items()},
+            self.start + (rows.start or 0) if isinstance(rows, slice) else 0,
         )
 
     def scaled(self, scale: Array) -> Block:

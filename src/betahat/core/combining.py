@@ -1,15 +1,18 @@
 """Linear combinations of a block's shifted columns, one value per row."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array, Block, position_keys
 from betahat.core.double import Double, Number, rounded
-from betahat.core.summing import with_low_parts
+from betahat.core.numpy_sums import with_low_parts
 
 _SLAB_CELLS = 2**18
+_MOST_KERNEL_WEIGHTS = 4096  # past this, BLAS repays a copy of the block
+_NO_CHECKSUM = np.zeros(0)
 
 
 class Combination(NamedTuple):
@@ -27,30 +30,31 @@ class Combined(NamedTuple):
 
 
 def combine(block: Block, combination: Combination, out: Array | None = None) -> Combined:
-    """Apply a combination to every row, into `out` if given."""
+    """Apply a combination to every row. New rows, which have no responses, may be given an `out` to fill.
+
+    The size of the input alone decides how new rows are rounded, so that a model always predicts the same bits.
+    """
     shift, weights, _ = combination
-    uncoded = block.layout.uncoded
-    out = np.empty((weights.shape[1], block.rows)) if out is None else out
-    if not isinstance(weights, Double) and block.engine.combines_by_kernel(len(uncoded) * len(out)):
+    layout, outputs = block.layout, weights.shape[1]
+    uncoded, cells = layout.uncoded, block.rows * (1 + layout.inputs)
+    if isinstance(weights, Double):
+        return _in_slabs(block, combination, out)
+    if not layout.responses and outputs == 1 and block.engine.is_large:
+        found = _predicted(
+            block, shift[uncoded], weights[uncoded, 0], np.empty((1, block.rows)) if out is None else out
+        )
+    elif layout.responses and len(uncoded) * outputs <= _MOST_KERNEL_WEIGHTS and block.engine.has_kernels_for(cells):
         from betahat.core.kernels import launch
 
-        checksum, left_out = launch.combine_columns(block, shift[uncoded], weights[uncoded].T, out)
-        for contribution in _coded_parts(block, combination, block.column):
-            out += contribution
-        return Combined(out, checksum, left_out)
-
-    checksum, left_out = np.zeros(len(uncoded)), np.empty(block.rows, bool)
-    if not isinstance(weights, Double) and _is_plain_product(block, shift, weights):
-        np.add(weights[1:].T @ block.panels[0].T, weights[0, :, None], out=out)
-        return Combined(out, checksum, ~np.isfinite(out[0]))
-    step = max(512, _SLAB_CELLS // (len(uncoded) + len(out)) // (8 if isinstance(weights, Double) else 1))
-    for start in range(0, block.rows, step):
-        rows = slice(start, start + step)
-        slab = block if step >= block.rows else block.take(rows)
-        keys = position_keys(block.start + start, slab.rows)
-        out[:, rows], slab_checksum, left_out[rows] = _in_numpy(slab, combination, keys)
-        checksum += slab_checksum
-    return Combined(out, checksum, left_out)
+        found = Combined(*launch.combine_columns(block, shift[uncoded], weights[uncoded]))
+    elif _is_plain_product(block, shift, weights):
+        values = np.add(weights[1:].T @ block.panels[0].T, weights[0, :, None], out=out)
+        return Combined(values, _NO_CHECKSUM, ~np.isfinite(values[0]))
+    else:
+        return _in_slabs(block, combination, out)
+    for contribution in _coded_parts(block, combination, block.column):
+        np.add(found.values, rounded(contribution), out=found.values)
+    return found
 
 
 def _is_plain_product(block: Block, shift: Array, weights: Array) -> bool:
@@ -58,6 +62,44 @@ def _is_plain_product(block: Block, shift: Array, weights: Array) -> bool:
     if block.layout.responses or block.codes or block.weights is not None:
         return False
     return [panel.ndim for panel in block.panels] == [2] and not shift.any() and bool(weights[1:, 0].all())
+
+
+def _predicted(block: Block, shift: Array, weights: Array, out: Array) -> Combined:
+    """The kernel and NumPy take the same steps here, in the same order."""
+    if block.engine.has_kernels_for(block.rows * len(weights)):
+        from betahat.core.kernels import launch
+
+        left_out = launch.predict_rows(block, shift, weights, out[0])
+    else:
+        for rows in _slabs(block.rows, len(weights)):
+            terms = block.take(rows).stacked()
+            terms -= shift[:, None]
+            terms *= weights[:, None]
+            out[0, rows] = reduce(np.add, terms)
+        left_out = ~np.isfinite(out[0])
+    if block.weights is not None:
+        left_out |= np.isnan(block.weights)
+    if left_out.any():
+        out[:, left_out] = np.nan
+    return Combined(out, _NO_CHECKSUM, left_out)
+
+
+def _slabs(rows: int, cells_per_row: int) -> list[slice]:
+    step = max(512, _SLAB_CELLS // cells_per_row)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def _in_slabs(block: Block, combination: Combination, out: Array | None) -> Combined:
+    columns, outputs = len(block.layout.uncoded), combination.weights.shape[1]
+    slabs = _slabs(block.rows, (columns + outputs) * (8 if isinstance(combination.weights, Double) else 1))
+    if len(slabs) == 1 and out is None:
+        return _in_numpy(block, combination)
+    out = np.empty((outputs, block.rows)) if out is None else out
+    checksum, left_out = np.zeros(columns), np.empty(block.rows, bool)
+    for rows in slabs:
+        out[:, rows], own, left_out[rows] = _in_numpy(block.take(rows), combination)
+        checksum += own
+    return Combined(out, checksum, left_out)
 
 
 def _coded_parts(block: Block, combination: Combination, column: Callable[[int], Number]) -> Iterator[Number]:
@@ -68,11 +110,12 @@ def _coded_parts(block: Block, combination: Combination, column: Callable[[int],
         yield part if multiplies is None else part * column(multiplies)
 
 
-def _in_numpy(block: Block, combination: Combination, keys: Array) -> Combined:
+def _in_numpy(block: Block, combination: Combination) -> Combined:
     shift, weights, _ = combination
     uncoded, precise = block.layout.uncoded, isinstance(weights, Double)
     stacked = block.stacked()
     left_out = block.left_out(stacked)
+    keys = position_keys(block.start, block.rows)
     keys = keys if block.weights is None else keys * np.sqrt(block.weights)
     raw = with_low_parts(block, stacked) if precise else stacked
     any_left_out = left_out.any()

@@ -138,6 +138,21 @@ def _slices(value: Double, bits: int) -> tuple[list[Array], list[Array]]:
     return slices, remainders
 
 
+def sums_by_code(codes: Array, count: int, series: Number) -> Number:
+    """Codes × series. Leading slices of the values add up without rounding, however many share a code."""
+    bits = 52 - len(codes).bit_length()
+    if isinstance(series, Double):
+        slices, remainders = _slices(series, bits)
+        parts = [slices[0], slices[1], remainders[2]]
+    else:
+        grid = _power_of_two(series, axis=-1) * (0.75 * 2.0 ** (53 - bits))
+        leading = (series + grid) - grid
+        parts = [leading, series - leading]
+    codes = codes.astype(np.intp, copy=False)
+    first, *others = (np.array([np.bincount(codes, values, count) for values in part]).T for part in parts)
+    return sum(others, Double(first) if isinstance(series, Double) else first)
+
+
 def row_products(left: Number, right: Number) -> Number:
     """`left @ right.mT`, in the precision of the wider."""
     return _exact_products(left, right) if isinstance(left, Double) or isinstance(right, Double) else left @ right.mT

@@ -12,10 +12,11 @@ import numpy as np
 
 from betahat.columns import MISSING, Chunk, groups_of, is_missing, labels_of
 from betahat.core.block import Array, Block, Layout
-from betahat.core.double import Double, rounded
+from betahat.core.double import Double, Number, rounded, zeros
 from betahat.core.folds import Keys, united
 from betahat.core.moments import Moments
-from betahat.core.summing import block_moments, expanded_cells, group_moments, with_low_parts
+from betahat.core.numpy_sums import with_low_parts
+from betahat.core.summing import block_moments, group_moments
 from betahat.errors import BetahatError
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix
@@ -135,7 +136,7 @@ def _without_codes(block: Block, precise: bool) -> Block:
     if not layout.coded:
         return block
     stacked = block.stacked()
-    cells = expanded_cells(block, with_low_parts(block, stacked) if precise else stacked)
+    cells = _expanded_cells(block, with_low_parts(block, stacked) if precise else stacked)
     dense, count = layout.dense, cells.shape[0]
     low_parts = {index + count * (index >= dense): low for index, low in block.low_parts.items()}
     if isinstance(cells, Double):
@@ -170,3 +171,13 @@ def _log_product(weights: Array) -> float:
     products = weights[:third] * weights[third : 2 * third]
     products *= weights[2 * third : 3 * third]
     return float(np.log(products, out=products).sum() + np.log(weights[3 * third :]).sum())
+
+
+def _expanded_cells(block: Block, values: Number) -> Number:
+    """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
+    cells = zeros((sum(term.cells for term in block.layout.coded), block.rows), values)
+    first, rows = 0, np.arange(block.rows)
+    for term, codes in zip(block.layout.coded, block.codes, strict=True):
+        cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
+        first += term.cells
+    return cells

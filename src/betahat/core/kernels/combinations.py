@@ -5,61 +5,100 @@ from typing import Any
 import numpy as np
 
 from betahat.core.kernels import lanes, staging
-from betahat.core.kernels.lanes import BYTES, fma, kernel, load, read, splat, step, where_positive, write
-from betahat.core.kernels.staging import NOW, Stage
+from betahat.core.kernels.arguments import (
+    BYTES,
+    CHECKSUM,
+    NOW,
+    OUTPUTS_AT_ONCE,
+    TALLY,
+    Floats1,
+    Floats2,
+    Ints1,
+    Stage,
+)
+from betahat.core.kernels.lanes import fma, kernel, load, read, splat, write
 
 
-@step
-def _combine_block(stage: Stage, shift: Any, weights: Any, target: int, padded: int, upcoming: int) -> bool:
-    """One output for the gathered rows, and whether it is finite in all. `upcoming` is a row to prefetch from, or 0."""
-    inputs, missing, zero = stage.inputs, splat(np.nan), splat(0.0)
-    while inputs and not upcoming and weights[inputs] == 0:  # a whitener is triangular
-        inputs -= 1
-    health = zero
-    for at in range(0, 8 * padded, 4 * BYTES):
-        s0 = s1 = s2 = s3 = splat(weights[0])
-        for j in range(inputs):
-            if upcoming:
-                for line in range(0, 4 * BYTES, 64):
-                    lanes.prefetch(staging.upcoming(stage, j, upcoming) + at + line)
-            source, centre, weight = stage.columns[j, NOW] + at, splat(shift[j + 1]), splat(weights[j + 1])
-            s0, s1 = fma(load(source) - centre, weight, s0), fma(load(source + BYTES) - centre, weight, s1)
-            s2 = fma(load(source + 2 * BYTES) - centre, weight, s2)
-            s3 = fma(load(source + 3 * BYTES) - centre, weight, s3)
-        health = fma((s0 + s1) + (s2 + s3), zero, health)
-        roots = stage.values + at
-        s0, s1 = where_positive(load(roots), s0, missing), where_positive(load(roots + BYTES), s1, missing)
-        s2 = where_positive(load(roots + 2 * BYTES), s2, missing)
-        s3 = where_positive(load(roots + 3 * BYTES), s3, missing)
-        staging.store_four(target + at, s0, s1, s2, s3)
-    return lanes.total(health) == 0
+def _combiner(outputs: int) -> Any:
+    zeros, grow, _, write_out = lanes.tile(outputs, 4, from_scalars=True)
+
+    @kernel
+    def combine(stage: Stage, weights: int, step: int, used: int, target: int, pitch: int, padded: int) -> None:
+        """Some outputs of the first `used` buffer columns. `step` parts one column's weights from the next's."""
+        for at in range(0, 8 * padded, 4 * BYTES):
+            sums = zeros()
+            for j in range(used):
+                sums = grow(sums, weights + j * step, 8, stage.values + j * stage.pitch + at, BYTES)
+            write_out(sums, target + at, pitch)
+
+    return combine
+
+
+_combine_one, _combine_several = _combiner(1), _combiner(OUTPUTS_AT_ONCE)
 
 
 @kernel
-def combine_columns(stage: Stage, shift: Any, weights: Any, out: int, out_pitch: int, checksum: Any) -> None:
-    """Write a row of `out` per row of `weights`, whose first entry is a constant. Rows left out get NaN.
+def combine_columns(
+    stage: Stage, shift: Floats1, weights: Floats2, used: Ints1, out: Floats2, checksum: Floats1
+) -> None:
+    """Write a row of `out` per column of `weights`, with NaN for rows left out. `out` has room for whole blocks.
 
-    An empty `checksum` is not wanted, and then clean rows need no staging at all.
+    Each output takes only its first `used` weights, since an inverse factor is triangular.
     """
     staging.clear_tallies(stage)
-    all_rows, screen = len(stage.left_out), len(weights) > 0
+    all_rows, outputs, screen = len(stage.left_out), len(out), len(out) > 0
     never = all_rows < 0  # for a literal False, Numba would compile the staging again
     for start in range(0, all_rows, stage.block_rows):
         rows = min(stage.block_rows, all_rows - start)
-        padded = staging.pad(rows)
-        staged = len(checksum) > 0 or screen or stage.weights != 0 or rows < padded
-        output = 0
-        while output < len(weights):
-            if output == 0 and staged:
-                screen = staging.stage_block(stage, start, rows, shift, never, screen, never) < rows
-            elif output == 0:
-                staging.gather(stage, start, rows)
-            end = out + output * out_pitch + 8 * start
-            target = end if rows == padded else stage.keys
-            finite = _combine_block(stage, shift, weights[output], target, padded, 0 if output else start + padded)
-            if rows < padded:
-                for i in range(rows):
-                    write(end + 8 * i, read(target + 8 * i))
-            output, staged = (output + 1, staged) if finite or staged or output else (0, True)
+        screen = staging.stage_block(stage, start, rows, shift, never, screen, never) < rows
+        padded, step, pitch, done = staging.pad(rows), 8 * outputs, out.strides[0], 0
+        if stage.weights:  # the constant is no longer the root of a weight
+            for at in range(0, 8 * padded, BYTES):
+                lanes.store(stage.values + at, splat(1.0))
+        while done < outputs:
+            source, target = lanes.address(weights) + 8 * done, lanes.address(out) + done * pitch + 8 * start
+            if (outputs - done) % OUTPUTS_AT_ONCE:
+                _combine_one(stage, source, step, used[done], target, pitch, padded)
+                done += 1
+            else:
+                most = 0
+                for output in range(done, done + OUTPUTS_AT_ONCE):
+                    most = max(most, used[output])
+                _combine_several(stage, source, step, most, target, pitch, padded)
+                done += OUTPUTS_AT_ONCE
+        if screen:
+            for i in range(start, start + rows):
+                if stage.left_out[i]:
+                    for output in range(outputs):
+                        out[output, i] = np.nan
     for j in range(len(checksum)):
-        checksum[j] = lanes.total(load(stage.tallies + j * staging.TALLY + staging.CHECKSUM))
+        checksum[j] = lanes.total(load(stage.tallies + j * TALLY + CHECKSUM))
+
+
+@kernel
+def predict_rows(stage: Stage, shift: Floats1, weights: Floats1, out: Floats1) -> None:
+    """One output, in column order and with no fused steps, so that NumPy can give the same bits.
+
+    A row whose output is not finite is flagged as left out.
+    """
+    zero = splat(0.0)
+    for start in range(0, len(out), stage.block_rows):
+        rows = min(stage.block_rows, len(out) - start)
+        padded, end, health = staging.pad(rows), lanes.address(out) + 8 * start, zero
+        target = end if rows == padded else stage.keys
+        staging.gather(stage, start, rows)
+        for at in range(0, 8 * padded, 4 * BYTES):
+            s0 = s1 = s2 = s3 = splat(weights[0])
+            for j in range(stage.inputs):
+                for line in range(0, 4 * BYTES, 64):
+                    lanes.prefetch(staging.upcoming(stage, j, start + padded) + at + line)
+                source, centre, weight = stage.columns[j, NOW] + at, splat(shift[j + 1]), splat(weights[j + 1])
+                s0, s1 = s0 + (load(source) - centre) * weight, s1 + (load(source + BYTES) - centre) * weight
+                s2 = s2 + (load(source + 2 * BYTES) - centre) * weight
+                s3 = s3 + (load(source + 3 * BYTES) - centre) * weight
+            health = fma((s0 + s1) + (s2 + s3), zero, health)
+            staging.store_four(target + at, s0, s1, s2, s3)
+        if rows < padded or lanes.total(health) != 0:
+            for i in range(rows):
+                write(end + 8 * i, read(target + 8 * i))
+                stage.left_out[start + i] = out[start + i] * 0 != 0

@@ -9,16 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-from llvmlite import binding, ir
+import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_jitable, register_model
 
 from betahat.core import errorfree
-from betahat.core.kernels.caching import cache_on_disk, compiling
-
-WIDTH = 8 if binding.get_host_cpu_features().get("avx512f") else 4
-BYTES = 8 * WIDTH
+from betahat.core.kernels.arguments import BYTES, WIDTH
 
 _DOUBLE, _INT32 = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, WIDTH)
@@ -38,24 +36,8 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, numba_type, _VECTOR)
 
 
-# Kernels allocate nothing, so they go without reference counts, which would cost an atomic operation per call.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-
-
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile an entry point, cached on disk if any cache folder is writable."""
-    with compiling():
-        compiled = numba.njit(**_OPTIONS)(function)
-    cache_on_disk(compiled, WIDTH)
-    if numba.config.DISABLE_JIT:
-        compiled.compile = compiling()(compiled.compile)
-    return compiled
-
-
-def step(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call."""
-    with compiling():
-        return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+# Kernels allocate nothing, so their machine code needs none of Numba's run-time support.
+kernel = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
@@ -66,10 +48,12 @@ def _instruction(signature: Any, emit: Callable[..., Any]) -> Any:
         return context.get_dummy_value() if signature.return_type == types.void else result
 
     typers = {
+        0: lambda context: (signature, generate),
         1: lambda context, a: (signature, generate),
         2: lambda context, a, b: (signature, generate),
         3: lambda context, a, b, c: (signature, generate),
         4: lambda context, a, b, c, d: (signature, generate),
+        5: lambda context, a, b, c, d, e: (signature, generate),
     }
     return intrinsic(typers[len(signature.args)])
 
@@ -122,7 +106,7 @@ def _transposer(element: Any) -> Any:
     """Copy four rows of two adjacent values into two float64 columns."""
 
     def emit(builder: Any, source: Any, stride: Any, target: Any, pitch: Any) -> None:
-        addresses = (builder.add(source, builder.mul(stride, stride.type(row))) for row in range(4))
+        addresses = (_stepped(builder, source, stride, row) for row in range(4))
         rows = [_load(builder, address, ir.VectorType(element, 2)) for address in addresses]
         even, odd = (_shuffle(builder, rows[row], rows[row + 2], [0, 1, 2, 3]) for row in (0, 1))
         if element != _DOUBLE:
@@ -131,6 +115,59 @@ def _transposer(element: Any) -> Any:
         _store(builder, builder.add(target, pitch), _shuffle(builder, even, odd, [1, 5, 3, 7]))
 
     return _instruction(types.void(_ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS), emit)
+
+
+def _fma(builder: Any, *operands: Any) -> Any:
+    return _call(builder, f"llvm.fma.v{WIDTH}f64", _VECTOR, *operands)
+
+
+def _stepped(builder: Any, address: Any, step: Any, count: int) -> Any:
+    return builder.add(address, builder.mul(step, address.type(count)))
+
+
+def tile(rows: int, columns: int, upper: bool = False, from_scalars: bool = False) -> tuple[Any, Any, Any, Any]:
+    """Instructions on a rectangle of sums that stays in registers, or on just its `upper` triangle.
+
+    `zeros()` starts one. `grow(sums, left, left_step, right, right_step)` adds the products of the vectors found
+    there; those on the left may be scalars. `add_to(sums, address)` adds the sums, row after row, to those in memory,
+    and `write_out(sums, address, pitch)` stores them.
+    """
+    pairs = [(i, j) for i in range(rows) for j in range(i if upper else 0, columns)]
+    kind = types.UniTuple(_LANES, len(pairs))
+
+    def grow(builder: Any, sums: Any, left: Any, left_step: Any, right: Any, right_step: Any) -> Any:
+        rights = [_load(builder, _stepped(builder, right, right_step, j), _VECTOR) for j in range(columns)]
+        lefts = dict(enumerate(rights)) if upper else {}
+        for place, (i, j) in enumerate(pairs):
+            if i not in lefts:
+                found = _load(builder, _stepped(builder, left, left_step, i), _DOUBLE if from_scalars else _VECTOR)
+                lefts[i] = _splat(builder, found) if from_scalars else found
+            sums = builder.insert_value(
+                sums, _fma(builder, lefts[i], rights[j], builder.extract_value(sums, place)), place
+            )
+        return sums
+
+    def add_to(builder: Any, sums: Any, address: Any) -> None:
+        for place, (i, j) in enumerate(pairs):
+            at = builder.add(address, address.type((i * columns + j) * BYTES))
+            _store(builder, at, builder.fadd(_load(builder, at, _VECTOR), builder.extract_value(sums, place)))
+
+    def write_out(builder: Any, sums: Any, address: Any, pitch: Any) -> None:
+        for place, (i, j) in enumerate(pairs):
+            at = builder.add(_stepped(builder, address, pitch, i), address.type(j * BYTES))
+            _store(builder, at, builder.extract_value(sums, place))
+
+    return (
+        _instruction(kind(), lambda builder: ir.Constant(ir.ArrayType(_VECTOR, len(pairs)), None)),
+        _instruction(kind(kind, _ADDRESS, _ADDRESS, _ADDRESS, _ADDRESS), grow),
+        _instruction(types.void(kind, _ADDRESS), add_to),
+        _instruction(types.void(kind, _ADDRESS, _ADDRESS), write_out),
+    )
+
+
+@kernel
+def address(array: Any) -> int:
+    return np.int64(array.ctypes.data)  # type: ignore[return-value]
 
 
 load = _instruction(_LANES(_ADDRESS), lambda b, address: _load(b, address, _VECTOR))
@@ -143,6 +180,7 @@ read_float32 = _instruction(types.float32(_ADDRESS), lambda b, address: _load(b,
 read_int64 = _instruction(types.int64(_ADDRESS), lambda b, address: _load(b, address, ir.IntType(64)))
 read_int32 = _instruction(types.int32(_ADDRESS), lambda b, address: _load(b, address, _INT32))
 write = _instruction(types.void(_ADDRESS, _FLOAT), _store)
+write_int64 = _instruction(types.void(_ADDRESS, types.int64), _store)
 prefetch = _instruction(types.void(_ADDRESS), _prefetch)
 transpose_float64 = _transposer(_DOUBLE)
 transpose_float32 = _transposer(ir.FloatType())
@@ -156,7 +194,7 @@ where_positive = _instruction(
     _LANES(_LANES, _LANES, _LANES),
     lambda b, test, x, y: b.select(b.fcmp_ordered(">", test, ir.Constant(_VECTOR, None)), x, y),
 )
-fma = _instruction(_LANES(_LANES, _LANES, _LANES), lambda b, *xyz: _call(b, f"llvm.fma.v{WIDTH}f64", _VECTOR, *xyz))
+fma = _instruction(_LANES(_LANES, _LANES, _LANES), _fma)
 _scalar_fma = _instruction(_FLOAT(_FLOAT, _FLOAT, _FLOAT), lambda b, *xyz: _call(b, "llvm.fma.f64", _DOUBLE, *xyz))
 
 

@@ -1,96 +1,86 @@
 """Sums of products of columns: the main kernel, in float64 and in double-double."""
 
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from betahat.core.errorfree import add, multiply, renormalise, square_root, two_sum
 from betahat.core.kernels import lanes, staging
-from betahat.core.kernels.lanes import BYTES, fma, kernel, load, read, splat, step, store, write
-from betahat.core.kernels.staging import NOW, TALLY, Stage
+from betahat.core.kernels.arguments import (
+    BYTES,
+    CHECKSUM,
+    FAST_TILES,
+    HIGH,
+    LOW,
+    NOW,
+    SUM,
+    TALLY,
+    CellTable,
+    Codes,
+    Ints1,
+    Stage,
+    Tiling,
+    Totals,
+)
+from betahat.core.kernels.lanes import fma, kernel, load, read, splat, store, write
 
-FAST_TILE, PRECISE_TILE = 3, 2
-TILE_BYTES = 9 * BYTES  # nine sums, or four sums in two parts
 # Sums stay short, and are then added with compensation, so that their error does not grow with the rows.
-BLOCKS_PER_FLUSH = 16
+_ROWS_PER_FLUSH = 2**14
 
 
-class Tiling(NamedTuple):
-    """Which products to form, and where they gather."""
-
-    corners: Any  # per tile, its first buffer column on each side
-    ahead: Any  # twice per tile: the input to prefetch from, or -1, and the offset in its share of the block
-    ahead_step: int
-    sums: int
-    regressors: int  # buffer columns before the responses; of two responses only the square is wanted
-    low_part_of: Any  # per input, the row of `Stage.columns` that holds its low part, or -1
+@kernel
+def _aim_ahead(stage: Stage, tiling: Tiling, tile: int, start: int) -> None:
+    """Each tile prefetches pieces of a later block, so that memory is busy all the time and never waited for."""
+    for piece in range(tiling.size):
+        column, offset = tiling.ahead[tile * tiling.size + piece, 0], tiling.ahead[tile * tiling.size + piece, 1]
+        address = staging.upcoming(stage, column, start) + offset if column >= 0 else stage.values
+        lanes.write_int64(stage.pending + 8 * piece, address)
 
 
-class CellTable(NamedTuple):
-    """Factor terms. Each puts one non-zero in a row, so their products are scattered, not multiplied out."""
-
-    terms: Any  # per term: address of its int32 codes, its first table row, the input that it multiplies or -1
-    absorbed_levels: int  # table rows of the first term if that is kept apart, which have no table column
-    padded_columns: int  # the buffer's, rounded up to whole vectors
-    table: Any  # high and low part × cell × (padded columns, then cells)
-    table_address: int
-    by_row: int
+@kernel
+def _prefetch_pieces(stage: Stage, pieces: int, offset: int) -> None:
+    for piece in range(pieces):
+        lanes.prefetch(lanes.read_int64(stage.pending + 8 * piece) + offset)
 
 
-class Totals(NamedTuple):
-    """The results, with one leading index per run of rows."""
+def _tiles_of(size: int, larger: Any) -> Any:
+    """The fast route's products in tiles of this size, or else by `larger`."""
+    zeros, grow, add_to, _ = lanes.tile(size, size)
+    upper_zeros, grow_upper, add_upper_to, _ = lanes.tile(size, size, upper=True)
 
-    products: Any  # run × high and low part × (regressors, then a row for the responses' squares) × buffer columns
-    shift: Any
-    low: Any
-    high: Any
-    checksum: Any
-    used: Any
+    @kernel
+    def tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
+        if larger is not None and tiling.size > size:
+            larger(stage, tiling, start, padded)
+            return
+        pitch = stage.pitch
+        for tile in range(len(tiling.corners)):
+            left = stage.values + tiling.corners[tile, 0] * pitch
+            right = stage.values + tiling.corners[tile, 1] * pitch
+            _aim_ahead(stage, tiling, tile, start + padded)
+            if left == right:
+                upper = upper_zeros()
+                for line in range(0, 8 * padded, 128):
+                    _prefetch_pieces(stage, size, (line >> 7) * tiling.ahead_step)
+                    for at in range(128 // BYTES):
+                        upper = grow_upper(upper, 0, 0, right + line + at * BYTES, pitch)
+                add_upper_to(upper, tiling.sums + tile * tiling.tile_bytes)
+            else:
+                sums = zeros()
+                for line in range(0, 8 * padded, 128):
+                    _prefetch_pieces(stage, size, (line >> 7) * tiling.ahead_step)
+                    for at in range(128 // BYTES):
+                        sums = grow(sums, left + line + at * BYTES, pitch, right + line + at * BYTES, pitch)
+                add_to(sums, tiling.sums + tile * tiling.tile_bytes)
 
-
-@step
-def _ahead(stage: Stage, tiling: Tiling, slot: int, start: int) -> int:
-    """Each tile prefetches two pieces of the next block, so that memory is busy all the time and never waited for."""
-    column = tiling.ahead[slot, 0]
-    return staging.upcoming(stage, column, start) + tiling.ahead[slot, 1] if column >= 0 else stage.values
-
-
-@step
-def _fast_tiles(stage: Stage, tiling: Tiling, start: int, padded: int) -> None:
-    pitch, zero = stage.pitch, splat(0.0)
-    for tile in range(len(tiling.corners)):
-        left = stage.values + tiling.corners[tile, 0] * pitch
-        right = stage.values + tiling.corners[tile, 1] * pitch
-        ahead0 = _ahead(stage, tiling, 2 * tile, start + padded)
-        ahead1 = _ahead(stage, tiling, 2 * tile + 1, start + padded)
-        s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = zero
-        for line in range(0, 8 * padded, 128):
-            lanes.prefetch(ahead0)
-            lanes.prefetch(ahead1)
-            ahead0, ahead1 = ahead0 + tiling.ahead_step, ahead1 + tiling.ahead_step
-            if left == right:  # the diagonal needs six of the nine
-                for part in range(128 // BYTES):
-                    at = line + part * BYTES
-                    b0, b1, b2 = load(right + at), load(right + pitch + at), load(right + 2 * pitch + at)
-                    s00, s01, s02 = fma(b0, b0, s00), fma(b0, b1, s01), fma(b0, b2, s02)
-                    s11, s12, s22 = fma(b1, b1, s11), fma(b1, b2, s12), fma(b2, b2, s22)
-                continue
-            for part in range(128 // BYTES):
-                at = line + part * BYTES
-                b0, b1, b2 = load(right + at), load(right + pitch + at), load(right + 2 * pitch + at)
-                a = load(left + at)
-                s00, s01, s02 = fma(a, b0, s00), fma(a, b1, s01), fma(a, b2, s02)
-                a = load(left + pitch + at)
-                s10, s11, s12 = fma(a, b0, s10), fma(a, b1, s11), fma(a, b2, s12)
-                a = load(left + 2 * pitch + at)
-                s20, s21, s22 = fma(a, b0, s20), fma(a, b1, s21), fma(a, b2, s22)
-        at = tiling.sums + tile * TILE_BYTES
-        for part_sum in (s00, s01, s02, s10, s11, s12, s20, s21, s22):
-            store(at, load(at) + part_sum)
-            at += BYTES
+    return tiles
 
 
-@step
+_fast_tiles: Any = reduce(lambda larger, size: _tiles_of(size, larger), reversed(FAST_TILES), None)
+
+
+@kernel
 def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: int, shift: Any) -> bool:
     """Rewrite the buffer in double-double, and leave twice each column's norm, lane by lane, in `pending`.
 
@@ -125,14 +115,14 @@ def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: 
     return stage.weights != 0 or lanes.most(largest_low) > 0
 
 
-@step
+@kernel
 def _add_product(high: Any, low: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """`high` is far larger than any product, so its change is exact and a second FMA recovers what it dropped."""
     grown = fma(a, b, high)
     return grown, low + fma(a, b, high - grown)
 
 
-@step
+@kernel
 def _starts(stage: Stage, i: int, j: int) -> tuple[Any, Any, Any, Any]:
     """By Cauchy-Schwarz, a sum that starts from the product of the doubled norms stays within a quarter of it."""
     n0, n1 = load(stage.pending + i * TALLY), load(stage.pending + (i + 1) * TALLY)
@@ -140,14 +130,14 @@ def _starts(stage: Stage, i: int, j: int) -> tuple[Any, Any, Any, Any]:
     return n0 * m0, n0 * m1, n1 * m0, n1 * m1
 
 
-@step
+@kernel
 def _add_lanes(at: int, high: Any, low: Any) -> None:
     high, low = add(load(at), load(at + BYTES), high, low)
     store(at, high)
     store(at + BYTES, low)
 
 
-@step
+@kernel
 def _precise_tiles(stage: Stage, tiling: Tiling, padded: int, has_lows: bool) -> None:
     pitch, low, zero = stage.pitch, stage.low_parts - stage.values, splat(0.0)
     for tile in range(len(tiling.corners)):
@@ -171,24 +161,24 @@ def _precise_tiles(stage: Stage, tiling: Tiling, padded: int, has_lows: bool) ->
         # This store makes LLVM form the starts again. Held through the loop, they push sums out of the registers.
         store(stage.keys, zero)
         s00, s01, s10, s11 = _starts(stage, i, j)
-        at = tiling.sums + tile * TILE_BYTES
+        at = tiling.sums + tile * tiling.tile_bytes
         _add_lanes(at, h00 - s00, l00)
         _add_lanes(at + 2 * BYTES, h01 - s01, l01)
         _add_lanes(at + 4 * BYTES, h10 - s10, l10)
         _add_lanes(at + 6 * BYTES, h11 - s11, l11)
 
 
-@step
+@kernel
 def _add_to(table: Any, row: int, column: int, high: float, low: float) -> None:
     table[0, row, column], table[1, row, column] = add(table[0, row, column], table[1, row, column], high, low)
 
 
-@step
+@kernel
 def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
     """Move the lanes' sums into the upper triangle of `products`."""
-    size, zero = PRECISE_TILE if precise else FAST_TILE, splat(0.0)
+    size, zero = tiling.size, splat(0.0)
     for tile in range(len(tiling.corners)):
-        at = tiling.sums + tile * TILE_BYTES
+        at = tiling.sums + tile * tiling.tile_bytes
         for i in range(tiling.corners[tile, 0], tiling.corners[tile, 0] + size):
             for j in range(tiling.corners[tile, 1], tiling.corners[tile, 1] + size):
                 high, low = lanes.total(load(at)), 0.0
@@ -204,12 +194,12 @@ def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
                     _add_to(products, min(i, tiling.regressors), j, high, low)
     if not precise:
         for j in range(stage.inputs + 1):
-            at = stage.tallies + j * TALLY + staging.SUM
+            at = stage.tallies + j * TALLY + SUM
             _add_to(products, np.int64(0), j, lanes.total(load(at)), 0.0)
             store(at, zero)
 
 
-@step
+@kernel
 def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int, precise: bool) -> tuple[float, float]:
     """A factor term's non-zero in one row, times that row's root weight."""
     root, root_low = read(stage.values + at), read(stage.low_parts + at)
@@ -222,7 +212,7 @@ def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int, precise: boo
     return multiply(root, root_low, read(stage.columns[source, NOW] + at), value_low)
 
 
-@step
+@kernel
 def _scatter(stage: Stage, tiling: Tiling, cells: CellTable, start: int, rows: int, precise: bool) -> None:
     """Add each row to its cells. The buffer is first turned back into rows, so that one is a few vectors."""
     table, row_bytes = cells.table, 8 * cells.padded_columns
@@ -266,12 +256,12 @@ def _scatter(stage: Stage, tiling: Tiling, cells: CellTable, start: int, rows: i
 
 
 @kernel
-def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Any, totals: Totals, precise: bool) -> None:
+def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Ints1, totals: Totals, precise: bool) -> None:
     """Total each run of rows between consecutive `bounds`."""
     for run in range(len(bounds) - 1):
         shift, products = totals.shift[run], totals.products[run]
         staging.clear_tallies(stage)
-        all_used, blocks, screen = 0, 0, precise
+        all_used, waiting, screen = 0, 0, precise != 0
         for start in range(bounds[run], bounds[run + 1], stage.block_rows):
             rows = min(stage.block_rows, bounds[run + 1] - start)
             used = staging.stage_block(stage, start, rows, shift, all_used == 0, screen, stage.weights != 0)
@@ -285,9 +275,10 @@ def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Any, to
                 _fast_tiles(stage, tiling, start, staging.pad(rows))
             if len(cells.terms):
                 _scatter(stage, tiling, cells, start, rows, precise)
-            blocks += 1
-            if blocks % BLOCKS_PER_FLUSH == 0:
+            waiting += rows
+            if waiting >= _ROWS_PER_FLUSH:
                 _flush(stage, tiling, products, precise)
+                waiting = 0
         _flush(stage, tiling, products, precise)
         totals.used[run] = all_used
         for i in range(tiling.regressors):
@@ -295,13 +286,13 @@ def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Any, to
                 products[0, i, j], products[1, i, j] = products[0, j, i], products[1, j, i]
         for j in range(stage.inputs + 1):
             at = stage.tallies + j * TALLY
-            totals.low[run, j] = lanes.least(load(at + staging.LOW))
-            totals.high[run, j] = lanes.most(load(at + staging.HIGH))
-            totals.checksum[run, j] = lanes.total(load(at + staging.CHECKSUM))
+            totals.low[run, j] = lanes.least(load(at + LOW))
+            totals.high[run, j] = lanes.most(load(at + HIGH))
+            totals.checksum[run, j] = lanes.total(load(at + CHECKSUM))
 
 
 @kernel
-def sort_rows(codes: Any, next_place: Any, order: Any) -> None:
+def sort_rows(codes: Codes, next_place: Ints1, order: Ints1) -> None:
     """A counting sort: `next_place` holds where each code's run begins, and ends up holding where it ends."""
     for row in range(len(codes)):
         order[next_place[codes[row]]] = row

@@ -3,60 +3,51 @@
 Buffer column 0 holds each row's root weight, which is 0 for a row left out. Input column j is buffer column j + 1.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from betahat.core.block import KEY_DRIFT, KEY_PERIOD
 from betahat.core.kernels import lanes
-from betahat.core.kernels.lanes import (
+from betahat.core.kernels.arguments import (
+    ADDRESS,
+    AHEAD,
+    ALONE,
     BYTES,
+    CHECKSUM,
+    COPY,
+    FLOAT32,
+    FLOAT64,
+    HIGH,
+    INT64,
+    LOW,
+    NOW,
+    ROW_MULTIPLE,
+    STRIDE,
+    SUM,
+    TALLY,
+    TWO_FROM_HERE,
+    TYPE,
     WIDTH,
+    Stage,
+)
+from betahat.core.kernels.lanes import (
     fma,
+    kernel,
     larger,
     load,
     read,
     smaller,
     splat,
-    step,
     store,
     where_positive,
     write,
 )
 
-FLOAT64, FLOAT32, INT64, INT32 = range(4)
-ADDRESS, AHEAD, STRIDE, TYPE, COPY, NOW = range(6)
-ALONE, TWO_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
-LOW, HIGH, SUM, CHECKSUM = (BYTES * place for place in range(4))
-TALLY = 4 * BYTES
-ROW_MULTIPLE = 4 * WIDTH
 _SLAB = 32
 
 
-class Stage(NamedTuple):
-    """One thread's inputs and scratch space. Plain integers other than counts are addresses, with 0 for none."""
-
-    columns: Any  # a row per input, indexed by ADDRESS to NOW; rows past `inputs` are low parts of other inputs
-    inputs: int
-    transposes: bool  # whether any input is TWO_FROM_HERE
-    weights: int
-    order: int  # int64 row numbers, if rows are not taken as they lie
-    first_position: int
-    left_out: Any  # one flag per row, set here
-    block_rows: int
-    staged_quarters: int  # of the next block, that staging prefetches; the arithmetic prefetches the rest
-    pitch: int  # bytes between buffer columns
-    raw: int
-    values: int
-    low_parts: int
-    keys: int
-    all_keys: int
-    key_sums: int  # their running totals
-    tallies: int  # per buffer column, lanes of LOW, HIGH, SUM and PROBE
-    pending: int  # the same for the current block, until it is known to be clean
-
-
-@step
+@kernel
 def _read_any(address: int, kind: int) -> float:
     if kind == FLOAT64:
         return read(address)
@@ -67,7 +58,7 @@ def _read_any(address: int, kind: int) -> float:
     return np.float64(lanes.read_int32(address))
 
 
-@step
+@kernel
 def store_four(address: int, x0: Any, x1: Any, x2: Any, x3: Any) -> None:
     store(address, x0)
     store(address + BYTES, x1)
@@ -75,18 +66,18 @@ def store_four(address: int, x0: Any, x1: Any, x2: Any, x3: Any) -> None:
     store(address + 3 * BYTES, x3)
 
 
-@step
+@kernel
 def row_number(stage: Stage, place: int) -> int:
     return lanes.read_int64(stage.order + 8 * place) if stage.order else place
 
 
-@step
+@kernel
 def upcoming(stage: Stage, column: int, start: int) -> int:
     """Where an input's share of a later block lies, for prefetching."""
     return stage.columns[column, AHEAD] + start * stage.columns[column, STRIDE]
 
 
-@step
+@kernel
 def gather(stage: Stage, start: int, rows: int) -> None:
     """Point each input's NOW at contiguous float64 values, copying only what is not so already."""
     whole = rows % _SLAB == 0 and not stage.order
@@ -117,6 +108,7 @@ def gather(stage: Stage, start: int, rows: int) -> None:
     # Row by row in slabs, so that each line of memory is fetched into the first-level cache only once.
     for first in range(0, rows, _SLAB):
         for j in range(len(stage.columns)):
+            lanes.prefetch(upcoming(stage, j, start + rows) + 6 * rows + 2 * first)  # the next block's last quarter
             if stage.columns[j, COPY] != TWO_FROM_HERE:
                 continue
             stride = stage.columns[j, STRIDE]
@@ -129,7 +121,7 @@ def gather(stage: Stage, start: int, rows: int) -> None:
                     lanes.transpose_float32(source + i * stride, stride, target + 8 * i, stage.pitch)
 
 
-@step
+@kernel
 def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -> int:
     """Fill in root weights and return how many rows are used. `screen` leaves out rows that are not finite."""
     zero, one = splat(0.0), splat(1.0)
@@ -154,7 +146,7 @@ def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -
     return int(lanes.total(used))
 
 
-@step
+@kernel
 def _choose_shift(stage: Stage, padded: int, shift: Any) -> None:
     """Per column, the mean of these rows, kept within their range so that a constant column goes to exact zeros."""
     zero, infinity = splat(0.0), splat(np.inf)
@@ -173,7 +165,7 @@ def _choose_shift(stage: Stage, padded: int, shift: Any) -> None:
         shift[j + 1] = min(mean, most) if mean > least else least
 
 
-@step
+@kernel
 def _shift_clean(
     stage: Stage, source: int, target: int, keys: int, ahead: int, centre: Any, padded: int, tally: int
 ) -> None:
@@ -195,7 +187,7 @@ def _shift_clean(
     store_four(tally, low, high, total, (check0 + check1) + (check2 + check3))
 
 
-@step
+@kernel
 def _shift_masked(
     stage: Stage, source: int, target: int, keys: int, ahead: int, centre: Any, padded: int, weigh: bool, tally: int
 ) -> None:
@@ -217,7 +209,7 @@ def _shift_masked(
     store_four(tally, low, high, total, checksum)
 
 
-@step
+@kernel
 def _shift_columns(
     stage: Stage, start: int, padded: int, shift: Any, masked: bool, weigh: bool, screened: bool
 ) -> bool:
@@ -259,7 +251,7 @@ def _shift_columns(
     return True
 
 
-@step
+@kernel
 def clear_tallies(stage: Stage) -> None:
     for at in range(stage.tallies, stage.tallies + (stage.inputs + 1) * TALLY, TALLY):
         store(at + LOW, splat(np.inf))
@@ -268,12 +260,12 @@ def clear_tallies(stage: Stage) -> None:
         store(at + CHECKSUM, splat(0.0))
 
 
-@step
+@kernel
 def pad(rows: int) -> int:
     return (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
 
 
-@step
+@kernel
 def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, screen: bool, weigh: bool) -> int:
     """Stage `rows` rows and return how many are used.
 
