@@ -7,6 +7,9 @@ import pytest
 from reference import DATA, NIST_SETS, assert_promise, correct_digits, dummies, exact_fit
 
 import betahat as bh
+from betahat.core.engine import Engine
+from betahat.fit import analysis_of
+from betahat.regression import fit_arguments
 
 
 @pytest.mark.parametrize("nist", NIST_SETS)
@@ -63,8 +66,28 @@ def test_promise_on_awkward_designs(seed):
     assert_promise(bh.ols(x, y, weights=weights), *exact_fit([np.ones(len(y)), *x.T], y, weights))
 
 
+@pytest.mark.parametrize("seed", range(120))
+def test_promise_where_a_second_fold_in_float64_is_tried(seed, monkeypatch):
+    monkeypatch.setattr("betahat.fitting.driver._FEWEST_REFOLDED_COLUMNS", 1)
+    test_promise_on_awkward_designs(seed)
+
+
+@pytest.mark.parametrize(("width", "condition"), [(260, 1e3), (520, 3), (520, 300)])
+def test_wide_designs_keep_the_promise_in_float64(width, condition):
+    rng = np.random.default_rng(width)
+    rotation = np.linalg.qr(rng.normal(size=(width, width)))[0]
+    x = rng.normal(size=(3000, width)) * np.geomspace(1, 1 / condition, width) @ rotation + 5
+    y = x @ rng.normal(size=(width, 2)) + rng.normal(size=(3000, 2))
+    fit, options = bh.ols(x, y, weights=(weights := rng.uniform(1, 2, 3000))), {"weights": weights}
+    precise = fit_arguments(x, y, True, options, precise=True).model  # the route that fractions confirm above
+    assert not analysis_of(fit).model.moments.precise
+    assert_promise(fit, precise.coef, precise.se)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
 @pytest.mark.parametrize("seed", range(120, 170))
-def test_promise_on_awkward_designs_in_the_kernel(seed):
+def test_promise_on_long_awkward_designs(seed, compiled, monkeypatch):
+    monkeypatch.setattr(Engine, "has_kernels_for", lambda *_: compiled)
     x, y, weights = awkward_design(seed)
     copies, arrange = 1300, np.arange(len(y))
     rows = np.tile(arrange, copies) if seed % 2 else arrange.repeat(copies)

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.core.block import Array
 from betahat.core.engine import SMALL_INPUT, Engine
-from betahat.core.folds import Keys, crossed, joined_labels
+from betahat.core.folds import Keys, compact, crossed, joined_labels
 from betahat.times import Zone, datetimes, days, iso_texts
 
 # Dates are float64 days since 1970, and durations are days. "category" has a declared order; "text" is sorted.
@@ -178,13 +178,12 @@ def labels_of_numbers(values: Array) -> Labels:
     """Numbers, booleans or datetimes as labels."""
     if values.dtype == bool:
         return Labels(values.astype(np.int32), np.array([False, True]))
-    if values.dtype.kind in "iu" and len(values) and int(values.max()) - int(values.min()) < 4 * len(values):
+    if values.dtype.kind in "iu" and len(values):
         least = values.min()
-        offsets = np.subtract(values, least, dtype=np.uint64 if values.dtype == np.uint64 else np.int64).view(np.int64)
-        occurs = np.zeros(offsets.max() + 1, bool)
-        occurs[offsets] = True
-        labels = np.flatnonzero(occurs).astype(values.dtype) + least
-        return Labels((occurs.cumsum(dtype=np.int32) - 1).take(offsets), labels)
+        if (span := int(values.max()) - int(least) + 1) <= min(4 * len(values), 2**31):
+            offsets = np.subtract(values, least, dtype=np.int32, casting="unsafe")  # any wrapping cancels
+            present, codes = compact(offsets, span)
+            return Labels(codes.astype(np.int32, copy=False), present.astype(values.dtype) + least)
     labels = np.unique(values)
     labels = labels[labels == labels]
     return Labels(np.where(values == values, np.searchsorted(labels, values), MISSING).astype(np.int32), labels)
@@ -196,7 +195,8 @@ def labels_of_codes(codes: Array, labels: Sequence[Any], declared: bool = False,
     if declared:
         return Labels(codes.astype(np.int32, copy=False), found, True, values)
     found, chosen, places = np.unique(found, return_index=True, return_inverse=True)
-    return Labels(recoded(places, codes), found, False, None if values is None else values[chosen])
+    codes = codes.astype(np.int32, copy=False) if (places == np.arange(len(places))).all() else recoded(places, codes)
+    return Labels(codes, found, False, None if values is None else values[chosen])
 
 
 def _exact_array(labels: Sequence[Any]) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from betahat.core.numpy_sums import with_low_parts
 
 _SLAB_CELLS = 2**18
 _MOST_KERNEL_WEIGHTS = 4096  # past this, BLAS repays a copy of the block
+_PANEL = 96
 _NO_CHECKSUM = np.zeros(0)
 
 
@@ -85,7 +86,7 @@ def _predicted(block: Block, shift: Array, weights: Array, out: Array) -> Combin
 
 
 def _slabs(rows: int, cells_per_row: int) -> list[slice]:
-    step = max(512, _SLAB_CELLS // cells_per_row)
+    step = _SLAB_CELLS // cells_per_row if cells_per_row < 256 else 2**22 // cells_per_row  # wide ones are for BLAS
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
@@ -123,10 +124,22 @@ def _in_numpy(block: Block, combination: Combination) -> Combined:
         raw[:, left_out] = shift[uncoded, None]
         keys = np.where(left_out, 0.0, keys)
     columns = raw - shift[uncoded, None]
-    values = (columns.mT @ weights[uncoded]).mT if precise else weights[uncoded].mT @ columns
+    values = (columns.mT @ weights[uncoded]).mT if precise else _weighted_sums(weights[uncoded], columns)
     for contribution in _coded_parts(block, combination, lambda index: raw[1 + index]):
         values = values + contribution
     values = rounded(values)
     if any_left_out:
         values[:, left_out] = np.nan
     return Combined(values, np.einsum("ij,j->i", rounded(columns), keys), left_out)
+
+
+def _weighted_sums(weights: Any, columns: Any) -> Array:
+    """In panels of outputs, each of which skips its last weights that are all zero, as a triangle's are."""
+    if weights.shape[1] <= _PANEL:
+        return weights.T @ columns
+    values = np.empty((weights.shape[1], columns.shape[1]))
+    for start in range(0, len(values), _PANEL):
+        panel = weights[:, start : start + _PANEL]
+        used = len(panel) - panel[::-1].any(axis=1).argmax()
+        np.matmul(panel[:used].T, columns[:used], out=values[start : start + _PANEL])
+    return values

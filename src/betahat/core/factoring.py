@@ -8,6 +8,8 @@ from betahat.core.block import Array
 from betahat.core.double import Double, Number, rounded, row_products, side_by_side, sqrt, where, zeros
 
 _PANEL = 32
+_WIDE = 500
+_HARMLESS_INFLATION = 100
 
 
 class Cholesky(NamedTuple):
@@ -37,23 +39,46 @@ def factor(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Ch
 
 
 def inverse_factor(gram: Array) -> Array | None:
-    """By LAPACK, from the upper triangle; None unless the matrix is positive definite."""
+    """R⁻¹, from the upper triangle; None unless the matrix is positive definite."""
+    inverse = np.zeros(gram.shape)
     try:
-        triangle = np.linalg.cholesky(gram, upper=True)
+        if len(gram) > _WIDE:
+            _factor_by_halves(gram, inverse)
+            if (np.vecdot(inverse, inverse) * gram.diagonal()).max() < _HARMLESS_INFLATION:
+                return inverse
+        return _invert_triangle(np.linalg.cholesky(gram, upper=True), inverse)
     except np.linalg.LinAlgError:
         return None
-    return _inverse_triangle(triangle)
 
 
-def _inverse_triangle(upper: Array) -> Array:
+def _factor_by_halves(gram: Array, inverse: Array) -> None:
+    """All in matrix products, and so twice as fast as LAPACK; but it loses more digits to collinear columns."""
+    if len(gram) <= 2 * _PANEL:
+        _invert_triangle(np.linalg.cholesky(gram, upper=True), inverse)
+        return
+    first, second = slice(len(gram) // 2), slice(len(gram) // 2, None)
+    _factor_by_halves(gram[first, first], inverse[first, first])
+    corner = inverse[first, first].T @ gram[first, second]
+    _factor_by_halves(gram[second, second] - corner.T @ corner, inverse[second, second])
+    _fill_corner(corner, inverse)
+
+
+def _invert_triangle(upper: Array, inverse: Array) -> Array:
     """By halves, since NumPy's general inverse would spend most of its time on the zeros."""
     if len(upper) <= _PANEL:
-        return np.linalg.inv(upper)
-    half, inverse = len(upper) // 2, np.zeros_like(upper)
-    first = inverse[:half, :half] = _inverse_triangle(upper[:half, :half])
-    second = inverse[half:, half:] = _inverse_triangle(upper[half:, half:])
-    inverse[:half, half:] = -first @ upper[:half, half:] @ second
+        inverse[:] = np.linalg.inv(upper)
+        return inverse
+    first, second = slice(len(upper) // 2), slice(len(upper) // 2, None)
+    for half in (first, second):
+        _invert_triangle(upper[half, half], inverse[half, half])
+    _fill_corner(upper[first, second], inverse)
     return inverse
+
+
+def _fill_corner(corner: Array, inverse: Array) -> None:
+    """Of a triangle's inverse, given the triangle's own corner and the inverses of its halves."""
+    half = len(corner)
+    np.matmul(inverse[:half, :half] @ -corner, inverse[half:, half:], out=inverse[:half, half:])
 
 
 def _eliminate(gram: Number, cross: Number, squares: Number, tolerance: Array) -> Cholesky:

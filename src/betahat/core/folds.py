@@ -70,9 +70,10 @@ def compact(codes: Array, count: int) -> tuple[Array, Array]:
     if count > 8 * len(codes) + 4096:
         return np.unique(codes, return_inverse=True)
     occurs = np.zeros(count, bool)
-    occurs[codes] = True
-    if occurs.all():
-        return np.arange(count), codes
+    for part in np.split(codes, [16 * count]):  # if every code occurs, the first rows usually show it
+        occurs[part] = True
+        if occurs.all():
+            return np.arange(count), codes
     return np.flatnonzero(occurs), (occurs.cumsum(dtype=np.int32) - 1).take(codes)
 
 

@@ -15,7 +15,7 @@ from betahat.core.moments import PER_GROUP, Moments
 from betahat.core.threads import one_blas_thread
 
 _SLAB_CELLS = 2**17  # which the second-level cache holds
-_MOST_SLAB_CELLS = 2**23
+_MOST_SLAB_CELLS = 4_000_000  # past 32 MiB, the C library would ask the system for fresh pages each time
 _RUN = 256  # rows that a narrow product sums at a time, since its error grows with this
 _MANY_COLUMNS = 32  # from here on, BLAS sums in short runs of its own accord, and would start threads of its own
 _FEW_CELLS = 12

@@ -16,6 +16,7 @@ PROMISE = 1e-10
 # The error of a sum of products, over the product of its two columns' lengths, on each route.
 _FAST_UNIT, _PRECISE_UNIT = 2.0**-48, 2.0**-100
 _MOST_EASY_COLUMNS = 96
+_SKETCH = 64
 _TRUE = np.asarray(True)
 
 
@@ -93,6 +94,18 @@ def refined(
     return solution, bounds._replace(sse_noise=np.zeros_like(sse))
 
 
+def reorthogonalised(
+    solution: Solution, bounds: ErrorBounds, selection: Selection, gram: Array, sse: Array, leftover: Array
+) -> Solution | None:
+    """As `refined`, and with the basis made orthonormal again, given the products of the rows' coordinates."""
+    if (step := inverse_factor(gram)) is None:
+        return None
+    r_inverse = rounded(solution.r_inverse) @ step
+    loadings = with_constants(r_inverse, solution.shift[selection.chosen], selection, None)
+    solution = replace(solution, r_inverse=r_inverse, loadings=loadings, unit_se=np.sqrt(_squares(loadings)))
+    return refined(solution, bounds, selection, sse, step.T @ leftover)[0]
+
+
 def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds]:
     """Solve in the precision of the moments."""
     unit = _PRECISE_UNIT if moments.precise else _FAST_UNIT
@@ -142,7 +155,7 @@ def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds
     shift = moments.shift[..., chosen]
     coef = with_constants(found.slopes, shift, selection, level_means, moments.shift[..., first:])
     loadings = with_constants(found.r_inverse, shift, selection, level_means)
-    unit_variance = (loadings * loadings).sum(axis=-1)
+    unit_variance = _squares(loadings)
     rank, column_norms = found.kept.sum(axis=-1), norms[..., chosen]
     if absorber.rank:
         unit_variance[: absorber.rank] += 1 / absorber.weights
@@ -153,8 +166,9 @@ def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds
     exact_below = (4 * EPS * (norms[..., first:] + (column_norms[..., None, :] @ np.abs(coef))[..., 0, :])) ** 2
 
     # First-order perturbation: each product is off by `unit` times its columns' lengths, with independent signs.
-    sensitivity = loadings @ (rounded(found.r_inverse) * lengths[..., None]).mT
-    reach_squared = np.maximum((sensitivity * sensitivity).sum(axis=-1), unit_variance)
+    reach_squared = np.maximum(
+        _squares(loadings @ _scaled_directions(rounded(found.r_inverse), lengths)), unit_variance
+    )
     sse_noise = unit * (((rounded(found.slopes) * lengths[..., None]) ** 2).sum(axis=-2) + scales[..., first:] ** 2)
     coef_noise = np.sqrt(reach_squared[..., None] * (unit / 16 * sse_noise)[..., None, :])
     se_error = unit / 2 * np.fmax.reduce(reach_squared / unit_variance, axis=-1, initial=0.0) + unsure
@@ -178,6 +192,18 @@ def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds
         found.r_inverse, found.slopes, found.dependencies, level_means, loadings,
     )  # fmt: skip
     return solution, ErrorBounds(exact_below, sse_noise, coef_noise, se_error)
+
+
+def _squares(rows: Array) -> Array:
+    return np.einsum("...j,...j->...", rows, rows)
+
+
+def _scaled_directions(r_inverse: Array, lengths: Array) -> Array:
+    """(diag(lengths)·R⁻¹)', or for a wide design a few random mixtures of its columns, which keep about its norms."""
+    if (count := lengths.shape[-1]) <= 4 * _SKETCH:
+        return (r_inverse * lengths[..., None]).mT
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, _SKETCH))
+    return r_inverse.mT @ (signs * lengths[..., None] / np.sqrt(_SKETCH))
 
 
 def solve_if_easy(

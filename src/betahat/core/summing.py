@@ -1,37 +1,62 @@
 """From a block of rows to its moments, by the kernel or by NumPy."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from betahat.core.block import Array, Block, Layout
 from betahat.core.double import Double
+from betahat.core.engine import Engine
 from betahat.core.moments import Moments
 from betahat.core.numpy_sums import moments_by_group, moments_in_slabs, with_cells
 
 _FEW_COLUMNS = 10
-_MOST_KERNEL_COLUMNS = 500
+_MOST_KERNEL_COLUMNS = 500  # past this, the tiles' sums outgrow the cache, and BLAS is faster
+
+
+class LeftOut(NamedTuple):
+    flags: Array  # per row
+    rows: int = 0  # these two are given where the kernel found a NaN in every such row
+    gaps: Sequence[int] = ()  # the NaNs of each input
 
 
 def _by_kernel(block: Block) -> bool:
     return block.engine.has_kernels_for(block.rows * (1 + block.layout.inputs))
 
 
-def block_moments(block: Block, precise: bool = False) -> tuple[Moments, Array | None]:
-    """The moments of a block, and a flag per row left out if any was."""
+def block_moments(block: Block, precise: bool = False) -> tuple[Moments, LeftOut | None]:
+    """The moments of a block, and the rows left out if any was."""
     layout = block.layout
-    if layout.dense > _MOST_KERNEL_COLUMNS or not _by_kernel(block):
-        return moments_in_slabs(block, precise)
+    if (layout.dense > _MOST_KERNEL_COLUMNS and not precise) or not _by_kernel(block):
+        moments, flags = moments_in_slabs(block, precise)
+        return moments, None if flags is None else LeftOut(flags)
     from betahat.core.kernels import launch
 
     totals, table, left_out = launch.sum_products(block, precise)
     moments = _from_totals(layout, totals, precise).groups(0)
     if layout.coded:
         moments = with_cells(moments, Double(*table) if precise else table[0])
-    return moments, left_out if totals.used[0] < block.rows else None
+    incomplete, *gaps = map(int, totals.gaps[0])
+    if totals.used[0] == block.rows:
+        return moments, None
+    return moments, LeftOut(left_out, incomplete, gaps) if totals.used[0] + incomplete == block.rows else LeftOut(
+        left_out
+    )
+
+
+def code_counts(codes: Array, count: int, engine: Engine) -> Array:
+    """How often each code from 0 to below `count` occurs."""
+    if not engine.has_kernels_for(0):
+        return np.bincount(codes, minlength=count)
+    from betahat.core.kernels import launch
+
+    return launch.count_codes(codes, count)
 
 
 def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:
     """For a block without coded terms: the codes that occur, each one's moments, and a flag per row left out."""
-    counts = np.bincount(codes)
+    counts = code_counts(codes, int(codes.max(initial=-1)) + 1, block.engine)
     present = np.flatnonzero(counts)
     bounds = np.concatenate(([0], counts[present].cumsum()))
     if not _by_kernel(block):
@@ -39,15 +64,16 @@ def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Ar
         return present, *moments_by_group(block, order, bounds, precise)
     from betahat.core.kernels import launch
 
-    order = launch.rows_by_code(codes, counts.cumsum() - counts)
-    totals, _, left_out = launch.sum_products(block, precise, order, bounds)
+    in_order, places = launch.sorted_by_code(block, codes, counts.cumsum() - counts)
+    totals, _, left_out = launch.sum_products(in_order, precise, bounds)
+    left_out = left_out[places] if totals.used.sum() < block.rows else left_out
     # With the groups adjacent in memory, NumPy's loops run along them and not along a few columns.
     by_group = tuple(map(np.asfortranarray, totals)) if block.layout.width < _FEW_COLUMNS else totals
     return present, _from_totals(block.layout, by_group, precise), left_out
 
 
 def _from_totals(layout: Layout, totals: tuple[Array, ...], precise: bool) -> Moments:
-    sums, shift, low, high, checksum, _ = totals
+    sums, shift, low, high, checksum, *_ = totals
     both = Double(sums[:, 0], sums[:, 1]) if precise else sums[:, 0]
     moments = Moments(layout, both[:, :-1], both[:, -1, 1 + layout.dense :], None, shift, shift, low, high, checksum)
     moments.magnitude = moments.diagonal()

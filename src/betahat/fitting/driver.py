@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.columns import Chunk, Request, by_code, labels_of
+from betahat.core.double import rounded
 from betahat.core.folds import quietly
 from betahat.core.moments import Moments
-from betahat.core.solving import PROMISE, ErrorBounds, Solution, refined, solve, solve_if_easy
+from betahat.core.solving import EPS, PROMISE, ErrorBounds, Solution, refined, reorthogonalised, solve, solve_if_easy
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError
 from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
@@ -31,7 +32,8 @@ from betahat.sources.base import Source
 # Data that could be checked by hand gets nearly every digit, since the precise route then takes about a millisecond.
 _HAND_SIZED_ROWS, _HAND_SIZED_COLUMNS, _HAND_SIZED_ERROR = 100, 20, 1e-13
 _MOST_REORDERED_LEVELS = 1000  # solving an absorbed factor in its place in the formula costs the cube of its levels
-_BRIEF_SOLVE = range(60, 1000)  # widths at which BLAS would wake its threads for a few milliseconds' work
+_BRIEF_SOLVE = range(60, 600)  # widths at which BLAS would wake its threads for a few milliseconds' work
+_FEWEST_REFOLDED_COLUMNS = 250  # below this, the precise kernel is as fast
 Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
 _TOO_FEW_DIGITS = "the sums that it kept have too few digits for the combined design"
 
@@ -94,7 +96,7 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
 
 
 @np.errstate(all="ignore")
-def _estimate(design: Design, source: Source, fold: Fold, precise: bool, target: float | None = None) -> Solved:
+def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_update: bool = False) -> Solved:
     """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
     stats = fold(design, precise)
     _check_not_too_wide(design, stats.counts.rows)
@@ -104,7 +106,7 @@ def _estimate(design: Design, source: Source, fold: Fold, precise: bool, target:
         inputs = stats.moments.layout.uncoded[1:].searchsorted(design.layout.uncoded[1:])  # groups have cells too
         design = replace(design, scale=tuple(scale[inputs].tolist()))
         stats = fold(design, precise)
-    design, target = _without_unused_levels(design, stats.counts), target or _target(design, stats)
+    design, target = _without_unused_levels(design, stats.counts), PROMISE if is_update else _target(design, stats)
     if design.scale is None and (easy := solve_if_easy(stats.moments, design.selection, stats.observations, target)):
         return Solved(design, stats, *easy)
     solved = _solved(design, stats)
@@ -112,7 +114,8 @@ def _estimate(design: Design, source: Source, fold: Fold, precise: bool, target:
     if precise or not imprecise.any():
         return solved
     if stats.groups is None:
-        return _solved(design, fold(design, True))
+        refolded = None if is_update else _refolded(solved, source)
+        return refolded or _solved(design, fold(design, True))
     better = _solved(design, fold(design, True, tuple(key[imprecise] for key in stats.groups.keys)))
     solved.error[imprecise] = better.error
     for name in ("coef", "unit_se", "sse", "total", "centred", "rank"):
@@ -123,6 +126,34 @@ def _estimate(design: Design, source: Source, fold: Fold, precise: bool, target:
 def _target(design: Design, stats: SufficientStats) -> float:
     is_small = stats.counts.used < _HAND_SIZED_ROWS and design.layout.width <= _HAND_SIZED_COLUMNS
     return _HAND_SIZED_ERROR if is_small and stats.groups is None else PROMISE
+
+
+def _refolded(solved: Solved, source: Source) -> Solved | None:
+    """A wide design once more in float64, in the basis of its first solve, where it is well conditioned.
+
+    The error then grows with the condition number and not with its square. None if that is still too much.
+    """
+    design, bounds, model = solved.design, solved.bounds, solved.model()
+    if design.layout.dense < _FEWEST_REFOLDED_COLUMNS or design.layout.coded or model.aliased.any():
+        return None
+    if bounds is None or not (bounds.se_error < 1e-2 and _error_in_basis(model) <= PROMISE):
+        return None
+    solution = reorthogonalised(model.solution, bounds, design.selection, *DataPass(model, source).coordinate_sums())
+    if solution is None or not (error := _error_in_basis(replace(model, solution=solution))) <= PROMISE:
+        return None
+    return Solved(design, solved.stats, solution, error)
+
+
+def _error_in_basis(model: Model) -> float:
+    """That of each row's coordinates and residual, and of the intercept, which takes the slopes' rounding."""
+    solution, chosen = model.solution, model.design.selection.chosen
+    if not model.has_noise:
+        return np.inf
+    terms = np.abs(solution.shift[chosen]) @ np.abs(rounded(solution.slopes)) + np.abs(
+        solution.shift[-model.responses :]
+    )
+    size = np.maximum(np.abs(solution.coef[0]), solution.unit_se[0] * model.scaled_sigma)
+    return 4 * model.basis.row_error() + EPS * float((terms / size).max())
 
 
 def _solved(design: Design, stats: SufficientStats) -> Solved:
@@ -199,7 +230,7 @@ def updated(model: Model, more: Source, can_refit: bool) -> Model:
     if model.design.learned:
         raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
     design, precise = _with_new_levels(model.design, more), model.moments.precise
-    result = _estimate(design, more, partial(_old_and_new, model, more), precise, PROMISE).model()
+    result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True).model()
     if can_refit and not result.error <= PROMISE:
         raise NeedsOldRows(_TOO_FEW_DIGITS)
     return result

@@ -16,15 +16,16 @@ from betahat.core.block import Array
 from betahat.core.combining import Combination, combine
 from betahat.core.coordinates import Coordinates
 from betahat.core.double import Double
-from betahat.core.folds import Keys, Result, State, Sums, joined
+from betahat.core.folds import Keys, Result, Several, State, Sums, joined
 from betahat.core.lazy import cached_property
+from betahat.core.threads import one_blas_thread
 from betahat.errors import DataChangedError
 from betahat.fitting.model import Model
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import ModelMatrix, model_matrix
 from betahat.sources.base import Source
 
-_CHUNK_CELLS = 2**20
+_CHUNK_CELLS, _WIDE_CHUNK_CELLS = 2**20, 3_000_000
 FULL_LEVERAGE = 1 - 1e-9  # of a row that the fit must pass through
 
 
@@ -148,6 +149,19 @@ class DataPass:
         self._verify(checked, None)
         return checked.result.values[0], checked.result.values[1:]
 
+    def coordinate_sums(self) -> tuple[Array, Array, Array]:
+        """The products of the coordinates with each other, then the same two as `precise_residual_sums`."""
+        with one_blas_thread:
+            checked = self.source.fold(
+                *self._task(_coordinate_sums, np.eye(self.model.responses), True, _WIDE_CHUNK_CELLS)
+            )
+        self._verify(checked, None)
+        return (
+            checked.result["gram"].values,
+            checked.result["residuals"].values[0],
+            checked.result["residuals"].values[1:],
+        )
+
     def _in_sigmas(self) -> Array:
         pick, sigma = np.zeros((self.model.responses, 1)), self.model.scaled_sigma[self.response]
         pick[self.response] = 1 / sigma if sigma > 0 else 0.0
@@ -210,6 +224,12 @@ def _project(
 def _residual_sums(projection: Projection) -> Sums:
     weighted = projection.weighted(projection.residuals)
     return Sums(np.vstack(((weighted * projection.residuals).sum(axis=1), projection.coordinates.dense @ weighted.T)))
+
+
+def _coordinate_sums(projection: Projection) -> Several:
+    dense, weights = projection.coordinates.dense, projection.matrix.block.weights
+    dense = dense if weights is None else dense * np.sqrt(weights[projection.used])
+    return Several(gram=Sums(dense @ dense.T), residuals=_residual_sums(projection))
 
 
 def _response_scale(fitted: bool, units: Array, projection: Projection) -> Array:

@@ -16,7 +16,7 @@ from betahat.core.double import Double, Number, rounded, zeros
 from betahat.core.folds import Keys, united
 from betahat.core.moments import Moments
 from betahat.core.numpy_sums import with_low_parts
-from betahat.core.summing import block_moments, group_moments
+from betahat.core.summing import block_moments, code_counts, group_moments
 from betahat.errors import BetahatError
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix
@@ -84,7 +84,13 @@ def _of_chunk(design: Design, precise: bool, rows_before: int, chunk: Chunk) -> 
     matrix = model_matrix(design, chunk, precise)
     matrix.block.start += rows_before
     moments, left_out = block_moments(matrix.block, precise)
-    return SufficientStats(moments, _counts(design, chunk, matrix, left_out))
+    if left_out is None or not (left_out.gaps and design.terms.plain and matrix.block.weights is None):
+        return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags))
+    inputs = [*(term[0] for term in design.terms), *design.terms.responses]
+    gaps = {node.value: count for node, count in zip(inputs, left_out.gaps, strict=True)}
+    missing = {name: gaps[name] for name in design.terms.fit_request.names if gaps.get(name)}
+    used = chunk.rows - left_out.rows
+    return SufficientStats(moments, Counts(chunk.rows, used, used, left_out.rows, missing, 0.0, {}))
 
 
 def grouped_stats(source: Source, design: Design, precise: bool, only: Keys | None = None) -> SufficientStats:
@@ -148,7 +154,7 @@ def _without_codes(block: Block, precise: bool) -> Block:
 def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array | None) -> Counts:
     weights, frequency, codes = matrix.weights, matrix.frequency, matrix.codes
     used, incomplete, missing = chunk.rows, 0, {}
-    levels = {text: np.bincount(found, minlength=len(design.levels[text].values)) for text, found in codes.items()}
+    levels = {text: code_counts(found, len(design.levels[text].values), chunk.engine) for text, found in codes.items()}
     if left_out is not None:
         places = np.flatnonzero(left_out)
         gaps = missing_values(design, chunk, places)

@@ -43,7 +43,7 @@ class InMemory(Source):
 
         if not rows or (not engine.is_large and rows <= (request.chunk_rows or rows)):
             return [(0, rows)], chunk
-        copied = min(max(rows * width // 32, _COPIED_CELLS[0]), _COPIED_CELLS[1])
+        copied = min(max(rows * width // 8, _COPIED_CELLS[0]), _COPIED_CELLS[1])
         most = min(request.chunk_rows or rows, max(1024, copied // converted) if converted else _LONGEST_CHUNK)
         count = -(-rows // (most * thread_count())) * thread_count()
         size = -(-rows // (count * 256)) * 256

@@ -19,8 +19,8 @@ ROW_MULTIPLE = max(16, 4 * WIDTH)
 FLOAT64, FLOAT32, INT64, INT32 = range(4)
 ADDRESS, AHEAD, STRIDE, TYPE, COPY, NOW = range(6)
 ALONE, TWO_FROM_HERE, COPIED_BY_NEIGHBOUR = range(3)
-LOW, HIGH, SUM, CHECKSUM = (BYTES * place for place in range(4))
-TALLY = 4 * BYTES
+LOW, HIGH, SUM, CHECKSUM, GAPS = (BYTES * place for place in range(5))
+TALLY = 5 * BYTES
 
 # Arrays in C order, by their type and number of axes.
 Flags = Annotated[np.ndarray, "boolean", 1]
@@ -40,7 +40,6 @@ class Stage(NamedTuple):
     inputs: int
     transposes: bool  # whether any input is TWO_FROM_HERE
     weights: int
-    order: int  # int64 row numbers, if rows are not taken as they lie
     first_position: int
     left_out: Flags  # one per row, set by the kernel
     block_rows: int
@@ -52,7 +51,7 @@ class Stage(NamedTuple):
     keys: int
     all_keys: int
     key_sums: int  # their running totals
-    tallies: int  # per buffer column, lanes of LOW, HIGH, SUM and CHECKSUM
+    tallies: int  # per buffer column, lanes of LOW, HIGH, SUM, CHECKSUM and GAPS
     pending: int  # the same for the current block, until it is known to be clean
 
 
@@ -70,14 +69,16 @@ class Tiling(NamedTuple):
 
 
 class CellTable(NamedTuple):
-    """Factor terms. Each puts one non-zero in a row, so their products are scattered, not multiplied out."""
+    """Factor terms, and where their products gather."""
 
     terms: Ints2  # per term: address of its int32 codes, its first table row, the input that it multiplies or -1
     absorbed_levels: int  # table rows of the first term if that is kept apart, which have no table column
     padded_columns: int  # the buffer's, rounded up to whole vectors
     table: Floats3  # high and low part × cell × (padded columns, then cells)
     table_address: int
-    by_row: int
+    are_few: bool
+    by_row: int  # the buffer, turned into rows
+    entries: int  # two buffer columns per term
 
 
 class Totals(NamedTuple):
@@ -89,3 +90,4 @@ class Totals(NamedTuple):
     high: Floats2
     checksum: Floats2
     used: Ints1
+    gaps: Floats2  # the rows with any NaN, then those with one in each input; of rows that have a weight

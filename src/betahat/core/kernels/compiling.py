@@ -8,9 +8,16 @@ from llvmlite import binding
 from numba import types
 from numba.extending import intrinsic
 
-from betahat.core.kernels import combinations, lanes, machine_code, products
+from betahat.core.kernels import combinations, lanes, machine_code, products, sorting
 
-ENTRY_POINTS = (products.sum_products, products.sort_rows, combinations.combine_columns, combinations.predict_rows)
+ENTRY_POINTS = (
+    products.sum_products,
+    sorting.count_codes,
+    sorting.sorted_places,
+    sorting.place_values,
+    combinations.combine_columns,
+    combinations.predict_rows,
+)
 
 
 def _numba_type(annotation: Any) -> Any:

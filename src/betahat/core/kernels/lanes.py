@@ -97,6 +97,11 @@ def _across_lanes(combine: Callable[..., Any]) -> Any:
     return _instruction(_FLOAT(_LANES), emit)
 
 
+def _flag_zeros(builder: Any, address: Any, vector: Any) -> None:
+    is_zero = builder.fcmp_ordered("==", vector, ir.Constant(_VECTOR, None))
+    _store(builder, address, builder.zext(is_zero, ir.VectorType(ir.IntType(8), WIDTH)))
+
+
 def _prefetch(builder: Any, address: Any) -> None:
     pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
@@ -194,6 +199,10 @@ where_positive = _instruction(
     _LANES(_LANES, _LANES, _LANES),
     lambda b, test, x, y: b.select(b.fcmp_ordered(">", test, ir.Constant(_VECTOR, None)), x, y),
 )
+where_nan = _instruction(
+    _LANES(_LANES, _LANES, _LANES), lambda b, test, x, y: b.select(b.fcmp_unordered("uno", test, test), x, y)
+)
+flag_zeros = _instruction(types.void(_ADDRESS, _LANES), _flag_zeros)
 fma = _instruction(_LANES(_LANES, _LANES, _LANES), _fma)
 _scalar_fma = _instruction(_FLOAT(_FLOAT, _FLOAT, _FLOAT), lambda b, *xyz: _call(b, "llvm.fma.f64", _DOUBLE, *xyz))
 

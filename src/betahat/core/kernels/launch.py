@@ -1,5 +1,7 @@
 """Typed doors to the kernels: describe a block's memory, allocate scratch space and call."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -38,9 +40,11 @@ _KEY_SUMS = np.append(0.0, KEYS.cumsum())
 
 
 def _aligned(size: int, keep: list[Any]) -> int:
-    """The address of `size` zero bytes on a cache line's edge, which live as long as `keep`."""
-    keep.append(np.zeros(size + 64, np.uint8))
-    return (address_of(keep[-1]) + 63) & ~63
+    """The address of `size` zero bytes on a cache line's edge, which live as long as `keep`, as its last entry."""
+    spare = np.zeros(size + 64, np.uint8)
+    start = -(address := address_of(spare)) % 64
+    keep.append(spare[start : start + size])
+    return address + start
 
 
 def _describe(panels: list[Array], block_rows: int, keep: list[Any]) -> Array:
@@ -82,7 +86,6 @@ def _stage(
     keep: list[Any],
     rows: int,
     precise: bool = False,
-    order: Array | None = None,
     in_place: bool = False,
 ) -> Stage:
     """`in_place` lets shifted values overwrite the gathered ones, if nothing will read those again."""
@@ -101,7 +104,6 @@ def _stage(
         inputs=count,
         transposes=bool(columns[:, COPY].any()),
         weights=weights,
-        order=0 if order is None else address_of(order),
         first_position=block.start,
         left_out=np.zeros(block.rows, np.bool_),
         block_rows=rows,
@@ -162,9 +164,7 @@ def _prefetching(slots: int, inputs: int, rows: int, transposes: bool) -> tuple[
     return quarters, ahead.astype(np.int64), -(-piece * 16 // rows)
 
 
-def sum_products(
-    block: Block, precise: bool, order: Array | None = None, bounds: Array | None = None
-) -> tuple[Totals, Array, Array]:
+def sum_products(block: Block, precise: bool, bounds: Array | None = None) -> tuple[Totals, Array, Array]:
     """Totals per run of rows (by default, one), the cells' products with every column, and the rows left out."""
     keep: list[Any] = []
     layout = block.layout
@@ -172,7 +172,7 @@ def sum_products(
     rows, size = _block_rows(layout.inputs, precise), _tile_size(layout.inputs, precise)
     corners = _corners(regressors, columns, size, precise)
     in_place = not (precise or block.low_parts or any(term.multiplies is not None for term in layout.coded))
-    stage = _stage(block, keep, rows, precise, order, in_place)
+    stage = _stage(block, keep, rows, precise, in_place)
     quarters, ahead, ahead_step = _prefetching(len(corners) * size, layout.inputs, rows, stage.transposes)
     stage = stage if precise else stage._replace(staged_quarters=quarters)
     low_part_of = np.full(layout.inputs, -1, np.int64)
@@ -187,15 +187,17 @@ def sum_products(
         terms[index] = address_of(codes[index]), first_row, -1 if term.multiplies is None else term.multiplies
         first_row += term.cells
     padded = _rounded_up(columns, max(4, WIDTH))
-    table = np.zeros((2, first_row, padded + _rounded_up(first_row - layout.absorbed_levels, WIDTH)))
-    by_row = _aligned(16 * stage.block_rows * padded, keep) if codes else 0
-    cells = CellTable(terms, layout.absorbed_levels, padded, table, address_of(table), by_row)
+    shape = 2, first_row, padded + _rounded_up(first_row - layout.absorbed_levels, WIDTH)
+    table_address, table = _aligned(8 * math.prod(shape), keep), keep[-1].view(np.float64).reshape(shape)
+    by_row = _aligned(16 * rows * padded + 2 * len(codes) * stage.pitch, keep) if codes else 0
+    are_few, entries = table[0].size <= rows * padded // 2, by_row + 16 * rows * padded
+    cells = CellTable(terms, layout.absorbed_levels, padded, table, table_address, are_few, by_row, entries)
 
     bounds = np.array([0, block.rows] if bounds is None else bounds, np.int64)
     runs = len(bounds) - 1
-    shift, low, high, checksum = np.zeros((4, runs, columns))
+    shift, low, high, checksum, gaps = np.zeros((5, runs, columns))
     by_run, used = np.zeros((runs, 2, regressors + 1, columns)), np.zeros(runs, np.int64)
-    totals = Totals(by_run, shift, low, high, checksum, used)
+    totals = Totals(by_run, shift, low, high, checksum, used, gaps)
     KERNELS.call("sum_products", stage, tiling, cells, bounds, totals, precise)
     for index, own in layout.cell_slices:
         if layout.coded[index].multiplies is None:
@@ -224,8 +226,24 @@ def predict_rows(block: Block, shift: Array, weights: Array, out: Array) -> Arra
     return stage.left_out
 
 
-def rows_by_code(codes: Array, starts: Array) -> Array:
-    """Row numbers in stable order of their codes, given where each code's run starts."""
-    order = np.empty(len(codes), np.int64)
-    KERNELS.call("sort_rows", np.ascontiguousarray(codes, np.int32), starts.astype(np.int64), order)
-    return order
+def count_codes(codes: Array, count: int) -> Array:
+    """The codes must lie from 0 to below `count`."""
+    counts = np.zeros(count, np.int64)
+    KERNELS.call("count_codes", np.ascontiguousarray(codes, np.int32), counts)
+    return counts
+
+
+def sorted_by_code(block: Block, codes: Array, starts: Array) -> tuple[Block, Array]:
+    """In stable order of the rows' codes, given where each code's run starts; and the place that each row went to."""
+    places = np.empty(len(codes), np.int32)
+    KERNELS.call("sorted_places", np.ascontiguousarray(codes, np.int32), starts.astype(np.int64), places)
+
+    def placed(values: Array) -> Array:
+        out = np.empty(len(values))
+        KERNELS.call("place_values", np.ascontiguousarray(values, np.float64), places, out)
+        return out
+
+    panels = [placed(block.column(index)) for index in range(block.layout.inputs)]
+    low_parts = {index: placed(low) for index, low in block.low_parts.items()}
+    weights = None if block.weights is None else placed(block.weights)
+    return replace(block, panels=panels, weights=weights, low_parts=low_parts), places

@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from betahat.core.errorfree import add, multiply, renormalise, square_root, two_sum
+from betahat.core.errorfree import add, multiply, square_root, two_sum
 from betahat.core.kernels import lanes, staging
 from betahat.core.kernels.arguments import (
     BYTES,
     CHECKSUM,
     FAST_TILES,
+    GAPS,
     HIGH,
     LOW,
     NOW,
     SUM,
     TALLY,
     CellTable,
-    Codes,
     Ints1,
     Stage,
     Tiling,
     Totals,
 )
+from betahat.core.kernels.cell_sums import add_to_cells
 from betahat.core.kernels.lanes import fma, kernel, load, read, splat, store, write
 
 # Sums stay short, and are then added with compensation, so that their error does not grow with the rows.
@@ -91,7 +92,7 @@ def _add_low_parts(stage: Stage, tiling: Tiling, start: int, rows: int, padded: 
         for i in range(padded):
             root, root_low = 0.0, 0.0
             if i < rows and read(stage.values + 8 * i) > 0:
-                root, root_low = square_root(read(stage.weights + 8 * staging.row_number(stage, start + i)), 0.0)
+                root, root_low = square_root(read(stage.weights + 8 * (start + i)), 0.0)
             write(stage.values + 8 * i, root)
             write(stage.low_parts + 8 * i, root_low)
     for column in range(stage.inputs + 1):
@@ -200,62 +201,6 @@ def _flush(stage: Stage, tiling: Tiling, products: Any, precise: bool) -> None:
 
 
 @kernel
-def _cell_value(stage: Stage, tiling: Tiling, source: int, at: int, precise: bool) -> tuple[float, float]:
-    """A factor term's non-zero in one row, times that row's root weight."""
-    root, root_low = read(stage.values + at), read(stage.low_parts + at)
-    if source < 0:
-        return root, root_low
-    if not precise:
-        return root * read(stage.columns[source, NOW] + at), 0.0
-    low_part = tiling.low_part_of[source]
-    value_low = read(stage.columns[low_part, NOW] + at) if low_part >= 0 else 0.0
-    return multiply(root, root_low, read(stage.columns[source, NOW] + at), value_low)
-
-
-@kernel
-def _scatter(stage: Stage, tiling: Tiling, cells: CellTable, start: int, rows: int, precise: bool) -> None:
-    """Add each row to its cells. The buffer is first turned back into rows, so that one is a few vectors."""
-    table, row_bytes = cells.table, 8 * cells.padded_columns
-    low_rows = cells.by_row + stage.block_rows * row_bytes
-    for part in range(1 + precise):
-        source, target = (stage.low_parts, low_rows) if part else (stage.values, cells.by_row)
-        for column in range(0, cells.padded_columns, 4):
-            for i in range(0, rows, 2):
-                at = source + column * stage.pitch + 8 * i
-                lanes.transpose_float64(at, stage.pitch, target + i * row_bytes + 8 * column, row_bytes)
-    first_cell_column, to_low = cells.padded_columns - cells.absorbed_levels, table.strides[0]
-    for term in range(len(cells.terms)):
-        codes, first_cell, multiplies = cells.terms[term, 0] + 4 * start, cells.terms[term, 1], cells.terms[term, 2]
-        for i in range(rows):
-            if read(stage.values + 8 * i) == 0:
-                continue
-            cell = first_cell + lanes.read_int32(codes + 4 * i)
-            a, a_low = _cell_value(stage, tiling, multiplies, 8 * i, precise)
-            sums = cells.table_address + cell * table.strides[1]
-            for at in range(0, row_bytes, BYTES):
-                x = load(cells.by_row + i * row_bytes + at)
-                if precise:
-                    high, low = multiply(splat(a), splat(a_low), x, load(low_rows + i * row_bytes + at))
-                    high, low = add(load(sums + at), load(sums + to_low + at), high, low)
-                else:
-                    high, low = renormalise(load(sums + at), fma(splat(a), x, load(sums + to_low + at)))
-                store(sums + at, high)
-                store(sums + to_low + at, low)
-            # A plain term's product with itself is its product with the constant, which the caller copies.
-            for other in range(term + (multiplies < 0), len(cells.terms)):
-                other_cell = cells.terms[other, 1] + lanes.read_int32(cells.terms[other, 0] + 4 * (start + i))
-                b, b_low = _cell_value(stage, tiling, cells.terms[other, 2], 8 * i, precise)
-                at = sums + 8 * (first_cell_column + other_cell)
-                if precise:
-                    product, rest = multiply(a, a_low, b, b_low)
-                    product, rest = add(read(at), read(at + to_low), product, rest)
-                else:
-                    product, rest = renormalise(read(at), a * b + read(at + to_low))
-                write(at, product)
-                write(at + to_low, rest)
-
-
-@kernel
 def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Ints1, totals: Totals, precise: bool) -> None:
     """Total each run of rows between consecutive `bounds`."""
     for run in range(len(bounds) - 1):
@@ -274,7 +219,7 @@ def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Ints1, 
             else:
                 _fast_tiles(stage, tiling, start, staging.pad(rows))
             if len(cells.terms):
-                _scatter(stage, tiling, cells, start, rows, precise)
+                add_to_cells(stage, tiling, cells, start, rows, precise)
             waiting += rows
             if waiting >= _ROWS_PER_FLUSH:
                 _flush(stage, tiling, products, precise)
@@ -288,12 +233,5 @@ def sum_products(stage: Stage, tiling: Tiling, cells: CellTable, bounds: Ints1, 
             at = stage.tallies + j * TALLY
             totals.low[run, j] = lanes.least(load(at + LOW))
             totals.high[run, j] = lanes.most(load(at + HIGH))
+            totals.gaps[run, j] = lanes.total(load(at + GAPS))
             totals.checksum[run, j] = lanes.total(load(at + CHECKSUM))
-
-
-@kernel
-def sort_rows(codes: Codes, next_place: Ints1, order: Ints1) -> None:
-    """A counting sort: `next_place` holds where each code's run begins, and ends up holding where it ends."""
-    for row in range(len(codes)):
-        order[next_place[codes[row]]] = row
-        next_place[codes[row]] += 1

@@ -18,6 +18,7 @@ from betahat.core.kernels.arguments import (
     COPY,
     FLOAT32,
     FLOAT64,
+    GAPS,
     HIGH,
     INT64,
     LOW,
@@ -40,6 +41,7 @@ from betahat.core.kernels.lanes import (
     smaller,
     splat,
     store,
+    where_nan,
     where_positive,
     write,
 )
@@ -67,11 +69,6 @@ def store_four(address: int, x0: Any, x1: Any, x2: Any, x3: Any) -> None:
 
 
 @kernel
-def row_number(stage: Stage, place: int) -> int:
-    return lanes.read_int64(stage.order + 8 * place) if stage.order else place
-
-
-@kernel
 def upcoming(stage: Stage, column: int, start: int) -> int:
     """Where an input's share of a later block lies, for prefetching."""
     return stage.columns[column, AHEAD] + start * stage.columns[column, STRIDE]
@@ -80,20 +77,17 @@ def upcoming(stage: Stage, column: int, start: int) -> int:
 @kernel
 def gather(stage: Stage, start: int, rows: int) -> None:
     """Point each input's NOW at contiguous float64 values, copying only what is not so already."""
-    whole = rows % _SLAB == 0 and not stage.order
+    whole, has_room = rows % _SLAB == 0, start + pad(rows) <= len(stage.left_out)
     for j in range(len(stage.columns)):
         stride, kind, copy = stage.columns[j, STRIDE], stage.columns[j, TYPE], stage.columns[j, COPY]
         source = stage.columns[j, ADDRESS] + start * stride
         target = stage.raw + j * stage.pitch
         stage.columns[j, NOW] = target
-        if stage.order and kind == FLOAT64:
-            for i in range(rows):
-                write(target + 8 * i, read(source + (lanes.read_int64(stage.order + 8 * (start + i)) - start) * stride))
+        if copy == ALONE and kind == FLOAT64 and stride == 8 and has_room:
+            stage.columns[j, NOW] = source
         elif not whole:
             for i in range(rows):
-                write(target + 8 * i, _read_any(source + (row_number(stage, start + i) - start) * stride, kind))
-        elif copy == ALONE and kind == FLOAT64 and stride == 8:
-            stage.columns[j, NOW] = source
+                write(target + 8 * i, _read_any(source + i * stride, kind))
         elif copy == ALONE and kind == FLOAT32 and stride == 4:
             for i in range(0, rows, WIDTH):
                 store(target + 8 * i, lanes.load_float32(source + 4 * i))
@@ -122,22 +116,42 @@ def gather(stage: Stage, start: int, rows: int) -> None:
 
 
 @kernel
+def _screen(stage: Stage, padded: int) -> None:
+    """Spoil the root of each row that is not finite. Count each input's NaNs, and for column 0 the rows with any."""
+    zero, one = splat(0.0), splat(1.0)
+    for at in range(0, 8 * padded, 2 * BYTES):
+        r0, r1 = load(stage.values + at), load(stage.values + at + BYTES)
+        in0, in1, any0, any1 = where_positive(r0, one, zero), where_positive(r1, one, zero), zero, zero
+        for j in range(stage.inputs):
+            source, gaps = stage.columns[j, NOW] + at, stage.tallies + (j + 1) * TALLY + GAPS
+            x0, x1 = load(source), load(source + BYTES)
+            r0, r1, gap0, gap1 = (
+                fma(x0, zero, r0),
+                fma(x1, zero, r1),
+                where_nan(x0, in0, zero),
+                where_nan(x1, in1, zero),
+            )
+            any0, any1 = larger(gap0, any0), larger(gap1, any1)
+            store(gaps, load(gaps) + (gap0 + gap1))
+        store(stage.tallies + GAPS, load(stage.tallies + GAPS) + (any0 + any1))
+        store(stage.values + at, r0)
+        store(stage.values + at + BYTES, r1)
+
+
+@kernel
 def _set_roots(stage: Stage, start: int, rows: int, padded: int, screen: bool) -> int:
     """Fill in root weights and return how many rows are used. `screen` leaves out rows that are not finite."""
     zero, one = splat(0.0), splat(1.0)
-    if stage.weights and (stage.order or rows < padded):
+    if stage.weights and start + padded > len(stage.left_out):
         for i in range(rows):
-            write(stage.values + 8 * i, np.sqrt(read(stage.weights + 8 * row_number(stage, start + i))))
+            write(stage.values + 8 * i, np.sqrt(read(stage.weights + 8 * (start + i))))
     else:
         for at in range(0, 8 * padded, BYTES):
             store(stage.values + at, lanes.sqrt(load(stage.weights + 8 * start + at)) if stage.weights else one)
     for i in range(rows, padded):
         write(stage.values + 8 * i, 0.0)
     if screen:
-        for j in range(stage.inputs):
-            source = stage.columns[j, NOW]
-            for at in range(0, 8 * padded, BYTES):
-                store(stage.values + at, fma(load(source + at), zero, load(stage.values + at)))
+        _screen(stage, padded)
     used = zero
     for at in range(0, 8 * padded, BYTES):
         root = load(stage.values + at)
@@ -258,6 +272,7 @@ def clear_tallies(stage: Stage) -> None:
         store(at + HIGH, splat(-np.inf))
         store(at + SUM, splat(0.0))
         store(at + CHECKSUM, splat(0.0))
+        store(at + GAPS, splat(0.0))
 
 
 @kernel
@@ -283,6 +298,9 @@ def stage_block(stage: Stage, start: int, rows: int, shift: Any, choose: bool, s
             break
         screen = True
     if used < rows:
-        for i in range(rows):
-            stage.left_out[row_number(stage, start + i)] = read(stage.values + 8 * i) == 0
+        flags = lanes.address(stage.left_out) + start
+        for i in range(0, rows - WIDTH + 1, WIDTH):
+            lanes.flag_zeros(flags + i, load(stage.values + 8 * i))
+        for i in range(rows - rows % WIDTH, rows):
+            stage.left_out[start + i] = read(stage.values + 8 * i) == 0
     return used
