@@ -5,8 +5,9 @@ import warnings
 from importlib import import_module
 
 from benchmarks.timing import machine
+from betahat.core.kernels.machine_code import KERNELS
 
-TIMINGS = ("fitting", "inference", "scale", "sweep")
+TIMINGS = ("fitting", "cold", "inference", "scale", "sweep")
 OTHERS = ("billion", "accuracy", "aa_tests", "calibration")
 
 if __name__ == "__main__":
@@ -14,6 +15,7 @@ if __name__ == "__main__":
     if unknown := set(names) - {*TIMINGS, *OTHERS}:
         sys.exit(f"No benchmark {unknown.pop()!r}. Choose from {', '.join(TIMINGS + OTHERS)}.")
     warnings.simplefilter("ignore")
+    KERNELS.wait()
     print(machine())
     for name in names:
         print(f"\n## {name}")

@@ -1,12 +1,6 @@
-"""The fit itself: arrays, frames, small loops, start-up and compiling."""
+"""The fit itself: arrays, frames and small loops."""
 
-import os
-import subprocess
-import sys
-import tempfile
-import time
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,20 +14,18 @@ import betahat as bh
 from benchmarks.problems import arrays, columns, formula, names, normal_equations, polars_ds_report
 from benchmarks.timing import duration, header, race, race_header, ratio, row, seconds
 
-SHAPES = [
-    (10**7, 1, 3, 5),
-    (5 * 10**6, 5, 3, 5),
-    (2 * 10**6, 10, 3, 5),
-    (10**6, 20, 3, 5),
-    (500_000, 50, 2.5, 4),
-    (50_000, 500, 0.9, 1.5),
+SHAPES = [  # rows, columns, floor, aim
+    (10**7, 1, 4, 6),
+    (7 * 10**6, 2, 4, 6),
+    (4 * 10**6, 7, 4, 6),
+    (2 * 10**6, 10, 4, 6),
+    (2 * 10**6, 17, 4, 6),
+    (700_000, 43, 3, 4),
+    (200_000, 160, 2, 2.5),
+    (60_000, 450, 1, 1.3),
+    (30_000, 1000, 1, 1.3),
+    (20_000, 2000, 1, 1.3),
 ]
-HOUSES = Path(__file__).parents[1] / "examples" / "houses.csv"
-STATSMODELS_SCRIPT = f"""
-import pandas as pd, statsmodels.formula.api as smf
-fit = smf.ols("price ~ sq_ft", pd.read_csv({str(HOUSES)!r})).fit()
-print(fit.summary(), fit.get_prediction({{"sq_ft": [1000]}}).summary_frame())
-"""
 
 
 def on_arrays(rows, width, floor, aim):
@@ -41,7 +33,7 @@ def on_arrays(rows, width, floor, aim):
     frame, design = pl.DataFrame(columns(x, y)), sm.add_constant(x)
     by_polars = seconds(lambda: frame.select(pds.lin_reg(*names(width), target="y", add_bias=True)))
     slow = [
-        duration(seconds(work, least=1))
+        duration(seconds(work, least=1)) if width < 1000 else "-"
         for work in (lambda: sm.OLS(y, design).fit().bse, lambda: LinearRegression().fit(x, y))
     ]
     read = seconds(lambda: (x.ravel() @ x.ravel(), y @ y))
@@ -64,42 +56,6 @@ def on_arrays(rows, width, floor, aim):
             duration(read),
             f"{allocated:.2%}",
         )
-
-
-def whole_process():
-    command = [Path(sys.executable).with_name("betahat"), "fit", HOUSES, "price ~ sq_ft", "--predict", "sq_ft=1000"]
-
-    def ours():
-        with tempfile.TemporaryDirectory() as empty:  # as on the first run after installing
-            subprocess.run(command, check=True, capture_output=True, env=os.environ | {"NUMBA_CACHE_DIR": empty})
-
-    def theirs():
-        subprocess.run([sys.executable, "-c", STATSMODELS_SCRIPT], check=True, capture_output=True)
-
-    race(
-        "The six houses as a whole process, checks on, no kernel cache",
-        ours,
-        "a statsmodels script",
-        theirs,
-        "2×",
-        "2.5×",
-    )
-
-
-def compiling():
-    code = (
-        "import betahat as bh, numpy as np; x = np.random.rand(10**6, 2); bh.ols(*x.T, cluster=np.arange(10**6) % 99)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        times = []
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-            times.append(time.perf_counter() - start)
-    print(
-        f"\nA process that uses every kernel takes {duration(times[0])} the first time (limit 15 s), and "
-        f"{duration(times[1])} after."
-    )
 
 
 def main():
@@ -160,5 +116,3 @@ def main():
         "1×",
         "2×",
     )
-    whole_process()
-    compiling()

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pyfixest
 import statsmodels.api as sm
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
 from statsmodels.stats import diagnostic, outliers_influence, stattools
 
 import betahat as bh
@@ -38,8 +38,8 @@ def on_a_million_rows():
         lambda: bh.ols(model, in_polars, cov="HC3").tidy(),
         "polars-ds `lin_reg_report`",
         lambda: polars_ds_report(in_polars, 10, std_err="hc3"),
-        "3×",
-        "6×",
+        "5×",
+        "8×",
     )
     for cov, floor, aim in (("CR1", "8×", "15×"), ("CR2", "1×", "3×")):
         ours = lambda cov=cov: bh.ols(model, frame, cluster="g", cov=cov).tidy()  # noqa: E731
@@ -86,6 +86,15 @@ def main():
             floor,
             aim,
         )
+    x, y = arrays(50_000, 768, responses=10, dtype=np.float32)
+    race(
+        "50k×768 float32, 10 responses",
+        lambda: bh.ols(x, y).se,
+        "scikit-learn `Ridge`",
+        lambda: Ridge().fit(x, y),
+        "0.8×",
+        "1.2×",
+    )
     for rows, width, floor in ((10**6, 10, "15×"), (200, 3, "1×")):
         x, y = arrays(rows, width)
         ours, theirs = (

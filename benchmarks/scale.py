@@ -72,10 +72,10 @@ def on_dask(path):
 def groups_and_levels():
     race_header()
     rng = np.random.default_rng(1)
-    frame = pl.DataFrame(columns(*arrays(10**6, 3)) | {"g": rng.integers(0, 10_000, 10**6)})
+    frame = pl.DataFrame(columns(*arrays(10**6, 3)) | {"g": rng.integers(0, 7000, 10**6)})
     by_group = pds.lin_reg(*names(3), target="y", add_bias=True)
     race(
-        "10,000 groups, 1M×3",
+        "7,000 groups, 1M×3",
         lambda: bh.ols_by(formula(3), frame, "g"),
         "polars-ds",
         lambda: frame.group_by("g").agg(by_group),

@@ -120,7 +120,9 @@ class Analysis:
         model, saved = self.model, self.saved
         if with_spread and self.source is not None and model.has_noise and model.responses == 1:
             with suppress(BetahatError):  # without its data the model is whole, and a varying range says what it lacks
-                saved = SavedSpread(self.diagnostics.variance_function, self.diagnostics.spread_varies)
+                function = self.diagnostics.variance_function
+                has_pattern = bool(function.variables or function.factors or function.tail_levels)
+                saved = SavedSpread(function, has_pattern and self.diagnostics.spread_varies)
         if self.cov.kind == "CR2":
             tested = [(own, model_test(model, response)) for response, own in enumerate(model.covariances)]
             model = model.with_covariances([replace(own, small_sample=None, model_test=test) for own, test in tested])

@@ -1,5 +1,7 @@
 """The command line. Results go to standard output, errors to standard error, and bad input exits with 2."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -64,6 +66,7 @@ def _betahat(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would spend a tenth of a small run's time collecting as it ends
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale, so that no sign is lost
     if threading.current_thread() is threading.main_thread():

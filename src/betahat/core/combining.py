@@ -13,7 +13,6 @@ from betahat.core.numpy_sums import with_low_parts
 _SLAB_CELLS = 2**18
 _MOST_KERNEL_WEIGHTS = 4096  # past this, BLAS repays a copy of the block
 _PANEL = 96
-_NO_CHECKSUM = np.zeros(0)
 
 
 class Combination(NamedTuple):
@@ -26,11 +25,11 @@ class Combination(NamedTuple):
 
 class Combined(NamedTuple):
     values: Array  # outputs × rows, NaN where a row is left out
-    checksum: Array  # as in Moments; only blocks with responses are sure to have one
+    checksum: Array | float  # as in Moments, if it was asked for
     left_out: Array
 
 
-def combine(block: Block, combination: Combination, out: Array | None = None) -> Combined:
+def combine(block: Block, combination: Combination, out: Array | None = None, with_checksum: bool = False) -> Combined:
     """Apply a combination to every row. New rows, which have no responses, may be given an `out` to fill.
 
     The size of the input alone decides how new rows are rounded, so that a model always predicts the same bits.
@@ -39,7 +38,7 @@ def combine(block: Block, combination: Combination, out: Array | None = None) ->
     layout, outputs = block.layout, weights.shape[1]
     uncoded, cells = layout.uncoded, block.rows * (1 + layout.inputs)
     if isinstance(weights, Double):
-        return _in_slabs(block, combination, out)
+        return _in_slabs(block, combination, out, with_checksum)
     if not layout.responses and outputs == 1 and block.engine.is_large:
         found = _predicted(
             block, shift[uncoded], weights[uncoded, 0], np.empty((1, block.rows)) if out is None else out
@@ -50,9 +49,9 @@ def combine(block: Block, combination: Combination, out: Array | None = None) ->
         found = Combined(*launch.combine_columns(block, shift[uncoded], weights[uncoded]))
     elif _is_plain_product(block, shift, weights):
         values = np.add(weights[1:].T @ block.panels[0].T, weights[0, :, None], out=out)
-        return Combined(values, _NO_CHECKSUM, ~np.isfinite(values[0]))
+        return Combined(values, 0.0, ~np.isfinite(values[0]))
     else:
-        return _in_slabs(block, combination, out)
+        return _in_slabs(block, combination, out, with_checksum)
     for contribution in _coded_parts(block, combination, block.column):
         np.add(found.values, rounded(contribution), out=found.values)
     return found
@@ -82,7 +81,7 @@ def _predicted(block: Block, shift: Array, weights: Array, out: Array) -> Combin
         left_out |= np.isnan(block.weights)
     if left_out.any():
         out[:, left_out] = np.nan
-    return Combined(out, _NO_CHECKSUM, left_out)
+    return Combined(out, 0.0, left_out)
 
 
 def _slabs(rows: int, cells_per_row: int) -> list[slice]:
@@ -90,15 +89,15 @@ def _slabs(rows: int, cells_per_row: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
-def _in_slabs(block: Block, combination: Combination, out: Array | None) -> Combined:
+def _in_slabs(block: Block, combination: Combination, out: Array | None, with_checksum: bool) -> Combined:
     columns, outputs = len(block.layout.uncoded), combination.weights.shape[1]
     slabs = _slabs(block.rows, (columns + outputs) * (8 if isinstance(combination.weights, Double) else 1))
     if len(slabs) == 1 and out is None:
-        return _in_numpy(block, combination)
+        return _in_numpy(block, combination, with_checksum)
     out = np.empty((outputs, block.rows)) if out is None else out
     checksum, left_out = np.zeros(columns), np.empty(block.rows, bool)
     for rows in slabs:
-        out[:, rows], own, left_out[rows] = _in_numpy(block.take(rows), combination)
+        out[:, rows], own, left_out[rows] = _in_numpy(block.take(rows), combination, with_checksum)
         checksum += own
     return Combined(out, checksum, left_out)
 
@@ -111,25 +110,26 @@ def _coded_parts(block: Block, combination: Combination, column: Callable[[int],
         yield part if multiplies is None else part * column(multiplies)
 
 
-def _in_numpy(block: Block, combination: Combination) -> Combined:
+def _in_numpy(block: Block, combination: Combination, with_checksum: bool) -> Combined:
     shift, weights, _ = combination
-    uncoded, precise = block.layout.uncoded, isinstance(weights, Double)
+    if block.layout.coded:
+        shift, weights = shift[block.layout.uncoded], weights[block.layout.uncoded]
     stacked = block.stacked()
     left_out = block.left_out(stacked)
-    keys = position_keys(block.start, block.rows)
-    keys = keys if block.weights is None else keys * np.sqrt(block.weights)
-    raw = with_low_parts(block, stacked) if precise else stacked
-    any_left_out = left_out.any()
-    if any_left_out:
-        raw[:, left_out] = shift[uncoded, None]
-        keys = np.where(left_out, 0.0, keys)
-    columns = raw - shift[uncoded, None]
-    values = (columns.mT @ weights[uncoded]).mT if precise else _weighted_sums(weights[uncoded], columns)
+    raw = with_low_parts(block, stacked) if isinstance(weights, Double) else stacked
+    if any_left_out := left_out.any():
+        raw[:, left_out] = shift[:, None]
+    columns = raw - shift[:, None]
+    values = (columns.mT @ weights).mT if isinstance(weights, Double) else _weighted_sums(weights, columns)
     for contribution in _coded_parts(block, combination, lambda index: raw[1 + index]):
         values = values + contribution
     values = rounded(values)
     if any_left_out:
         values[:, left_out] = np.nan
+    if not with_checksum:
+        return Combined(values, 0.0, left_out)
+    keys = position_keys(block.start, block.rows)
+    keys = keys if block.weights is None else np.where(left_out, 0.0, keys * np.sqrt(block.weights))
     return Combined(values, np.einsum("ij,j->i", rounded(columns), keys), left_out)
 
 

@@ -70,7 +70,7 @@ def compact(codes: Array, count: int) -> tuple[Array, Array]:
     if count > 8 * len(codes) + 4096:
         return np.unique(codes, return_inverse=True)
     occurs = np.zeros(count, bool)
-    for part in np.split(codes, [16 * count]):  # if every code occurs, the first rows usually show it
+    for part in codes[: 16 * count], codes[16 * count :]:  # if every code occurs, the first rows usually show it
         occurs[part] = True
         if occurs.all():
             return np.arange(count), codes

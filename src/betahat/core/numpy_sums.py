@@ -92,7 +92,10 @@ def _dense_moments(
         squares = (columns[..., first:, :] * columns[..., first:, :]).sum(axis=-1)
     else:  # a symmetric product takes half the time
         whole = _short_sums(columns, columns)
-        products, squares = whole[..., :first, :], rearranged(_diagonal, whole[..., first:, first:])
+        products, squares = (
+            whole[..., :first, :],
+            whole[..., -1, first:] if layout.responses == 1 else rearranged(_diagonal, whole[..., first:, first:]),
+        )
     checksum = np.einsum("...ij,...j->...i", rounded(columns), keys)
     moments = Moments(layout, products, squares, None, shift, shift, low, high, checksum)
     moments.magnitude = moments.diagonal()

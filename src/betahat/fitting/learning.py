@@ -60,6 +60,8 @@ def specify(
 def learn_design(spec: ModelSpec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
     terms = terms_of(spec)
+    if not (terms.factors or terms.learned or terms.level_tests):
+        return _shared_design(terms, (), (), ())
     levels: dict[str, Levels] = {}
     learned: dict[str, Any] = {}
     waiting, tests = [*terms.factors, *terms.learned], terms.level_tests

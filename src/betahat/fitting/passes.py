@@ -107,8 +107,8 @@ class _Checked(NamedTuple):
     result: Any
     rows: int
     used: int
-    checksum: Array
-    sse: Array
+    checksum: Array | float
+    sse: Array | float
 
     def merge(self, other: _Checked) -> _Checked:
         result = None if self.result is None else self.result.merge(other.result)
@@ -173,11 +173,19 @@ class DataPass:
         basis, request = self.model.basis, self.model.terms.fit_request
         combination = basis.residuals(responses, coordinates, precise)
         most = max(1024, cells // max(4, combination.weights.shape[1]))
-        task = partial(_project, self.model.design, combination, responses.shape[1], basis.absorber, function)
-        return task, request._replace(chunk_rows=min(most, request.chunk_rows or most))
+        task = partial(
+            _project,
+            self.model.design,
+            combination,
+            responses.shape[1],
+            basis.absorber,
+            self.source.may_change,
+            function,
+        )
+        return task, Request(request.names, request.as_labels, min(most, request.chunk_rows or most))
 
     def _map(self, function: Callable[[Projection], Result], responses: Array, coordinates: bool) -> Iterator[Result]:
-        seen = _Checked(None, 0, 0, np.zeros(1), np.zeros(1))
+        seen = _Checked(None, 0, 0, 0.0, 0.0)
         for checked in self.source.map(*self._task(function, responses, coordinates)):
             seen = seen.merge(checked)
             yield checked.result
@@ -185,6 +193,8 @@ class DataPass:
 
     def _verify(self, seen: _Checked, responses: Array | None) -> None:
         """The checksum shows an edit to numbers or a change of order, and the SSE any other edit that matters."""
+        if not self.source.may_change:
+            return
         moments, counts, shift = self.model.moments, self.model.counts, self.model.solution.shift
         uncoded = moments.layout.uncoded
         expected, slack = moments.checksum, 1e-10 * np.sqrt(moments.magnitude)
@@ -206,18 +216,18 @@ class DataPass:
 
 
 def _project(
-    design: Design, outputs_of: Combination, count: int, absorber: Absorber, then: Any, chunk: Chunk
+    design: Design, outputs_of: Combination, count: int, absorber: Absorber, is_checked: bool, then: Any, chunk: Chunk
 ) -> _Checked:
     """The first `count` outputs are residuals."""
     matrix = model_matrix(design, chunk, isinstance(outputs_of.weights, Double))
-    outputs, checksum, left_out = combine(matrix.block, outputs_of)
+    outputs, checksum, left_out = combine(matrix.block, outputs_of, with_checksum=is_checked)
     used: Array | slice = slice(None)
     if left_out.any():
         used = np.flatnonzero(~left_out)
         outputs = outputs.take(used, axis=1)
     residuals = outputs[:count]
     projection = Projection(chunk, matrix, used, residuals, absorber.coordinates(outputs[count:], matrix.block, used))
-    sse = np.einsum("ij,ij->i", residuals, projection.weighted(residuals))
+    sse = np.einsum("ij,ij->i", residuals, projection.weighted(residuals)) if is_checked else 0.0
     return _Checked(then(projection), chunk.rows, projection.rows, checksum, sse)
 
 

@@ -23,7 +23,7 @@ class ArrowTables:
         self.index_columns = [name for name in notes.get("index_columns", ()) if isinstance(name, str)]
 
     def frame(self, table: Any) -> Frame:
-        frame = Frame(_ArrowColumns(self, table), table.schema.names, may_change=False)
+        frame = Frame(_ArrowColumns(self, table), table.schema.names)
         frame.index_columns = self.index_columns
         return frame
 

@@ -42,6 +42,7 @@ class Source(ABC):
     index_columns: Collection[str] = ()  # that the container says are row labels
     remarks: Sequence[str] = ()  # what reading passed over
     ordered = True  # whether every pass gives the rows in one order
+    may_change = True  # False if nothing can edit the rows, so that later passes need not check them
     from_arrays = False
     matrix_kinds: Sequence[Kind] | None = None  # if it is nothing but matrices, the kind of each one's columns
     updated = False  # whether it is the rows of several calls

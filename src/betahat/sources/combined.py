@@ -24,10 +24,11 @@ class Attached(Source):
         self.source, self.extra = source, extra
         self.names = [*source.names, *extra.names]
         self.describe_like(source)
+        self.may_change = source.may_change or extra.may_change
         self.pandas_index = extra.pandas_index if source.pandas_index is None else source.pandas_index
 
     def reopened(self) -> Source:
-        return Attached(self.source.reopened(), self.extra.reopened())
+        return Attached(self.source.reopened(), self.extra.reopened()) if self.may_change else self
 
     def expecting(self, types: Mapping[str, ColumnType], every_row: bool) -> Source:
         return Attached(self.source.expecting(types, every_row), self.extra)
@@ -48,7 +49,7 @@ class Attached(Source):
     def _divided(self, request: Request) -> tuple[Request, Request]:
         names = tuple(name for name in request.names if name in self.extra.names)
         others = tuple(name for name in request.names if name not in names)
-        return request._replace(names=others), request._replace(names=names)
+        return Request(others, *request[1:]), Request(names, *request[1:])
 
     def map(self, function: Callable[[Chunk], Result], request: Request) -> Iterator[Result]:
         inner, (names, *_) = self._divided(request)

@@ -155,12 +155,13 @@ class Matrices(InMemory):
 
     def copied(self, request: Request) -> Source:
         copies = [matrix.copy("K") if isinstance(matrix, np.ndarray) else matrix.copy() for matrix in self._matrices]
-        return Matrices(copies, self.names, self.pandas_index)
+        copy = Matrices(copies, self.names, self.pandas_index)
+        copy.may_change = False
+        return copy
 
     def _slicer(self, request: Request) -> tuple[int, int, Callable[[int, int], Chunk]]:
         def cut(start: int, stop: int) -> Chunk:
-            panels = [matrix[start:stop] for matrix in self._matrices]
-            panels = [panel if isinstance(panel, np.ndarray) else panel.toarray() for panel in panels]
+            panels = [m[start:stop] if isinstance(m, np.ndarray) else m[start:stop].toarray() for m in self._matrices]
             whole = request.names == self.names
             return Chunk(_PanelColumns(self, panels, request), stop - start, start, panels=panels if whole else None)
 

@@ -12,9 +12,10 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from betahat.columns import Chunk, Request
-from betahat.core.engine import SMALL_INPUT, Engine
+from betahat.core.engine import LARGE_CELLS, SMALL_INPUT, Engine
 from betahat.core.folds import Result, quietly
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError
@@ -24,6 +25,9 @@ from betahat.sources.files.locating import File
 _CACHED_REQUESTS = 4
 PATIENCE = 1.0  # seconds before the bar appears
 _INTERVAL = 0.1
+_MOST_REMEMBERED_VALUES = 20_000_000
+# One for the whole process, so that many fits in a list do not each hold their file.
+_last_pass: WeakKeyDictionary[Streamed, tuple[Any, list[Chunk]]] = WeakKeyDictionary()
 
 
 class Streamed(Source):
@@ -90,7 +94,7 @@ class Streamed(Source):
     def chunks(self, request: Request) -> Generator[Chunk]:
         self._ensure_unchanged()
         key = (Request(tuple(request.names), frozenset(request.as_labels)), self.first_row)
-        with closing(self._watched(request)) as chunks:
+        with closing(self._remembered(request, key)) as chunks:
             if key in self._cache:
                 first, engine = self._cache[key], SMALL_INPUT
             else:
@@ -102,12 +106,31 @@ class Streamed(Source):
                 for start, stop in shares(chunk.rows, count):
                     yield replace(chunk, engine=engine).part(start, stop)
 
-    def _watched(self, request: Request) -> Generator[Chunk]:
+    def _remembered(self, request: Request, key: Any) -> Generator[Chunk]:
+        """A pass, which the next one need not repeat if it was over files of a modest size."""
+        last_key, chunks = _last_pass.get(self, (None, []))
+        if last_key == key:
+            yield from chunks
+            return
+        kept: list[Chunk] | None = [] if self._files else None
+        with closing(self._watched(request)) as watched:
+            for chunk, done in watched:
+                values = (chunk.start - self.first_row + chunk.rows) * len(request.names)
+                if kept is not None and done and values <= done * _MOST_REMEMBERED_VALUES:
+                    kept.append(chunk)
+                else:
+                    kept = None
+                yield chunk
+        if kept and values > LARGE_CELLS:
+            _last_pass.clear()
+            _last_pass[self] = key, kept
+
+    def _watched(self, request: Request) -> Generator[tuple[Chunk, float | None]]:
         with ProgressBar(self._label) as bar, closing(self._read(request)) as chunks:
             try:
                 for chunk, done in chunks:
                     bar.show(chunk.start + chunk.rows, done)
-                    yield chunk
+                    yield chunk, done
             except BetahatError:
                 self._ensure_unchanged()  # which would be the true cause
                 raise
