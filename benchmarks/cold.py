@@ -13,7 +13,7 @@ from benchmarks.problems import arrays, columns, formula
 from benchmarks.timing import duration, race, race_header
 
 HOUSES = Path(__file__).parents[1] / "examples" / "houses.csv"
-DATA = "import numpy as np; rng = np.random.default_rng(0); x = rng.random(({rows}, 8)); y = x[:, 0] + rng.random({rows})\n"
+DATA = "import numpy as np; x = np.random.rand({rows}, 8); y = x[:, 0] + np.random.rand({rows})\n"
 OURS = "import betahat as bh; fit = bh.ols(x, y); print(fit.coef, fit.se)"
 POLARS_DS = (
     "import polars as pl, polars_ds as pds; frame = pl.DataFrame(x).with_columns(y=y); "

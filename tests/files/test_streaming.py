@@ -10,10 +10,12 @@ import polars as pl
 import pytest
 from files.passes import columns, day
 
+import betahat as bh
 from betahat.columns import Request
 from betahat.errors import BetahatError
 from betahat.sources import streamed
 from betahat.sources.files.stored import columnar
+from betahat.sources.files.text.source import TextSource
 from betahat.sources.opening import open_table, read
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -215,3 +217,16 @@ def test_progress_needs_a_terminal_and_long_work(write, monkeypatch, terminal, p
     monkeypatch.setattr(streamed, "PATIENCE", patience)
     columns(read(write(text("7"), "[red].csv")))
     assert ("[red].csv" in screen.getvalue()) == shown
+
+
+def test_a_modest_file_is_parsed_once_for_all_its_passes(write, bulk, monkeypatch):
+    path, passes, read = write("x,y\n" + "1,2\n2,5\n4,4\n" * 9), [], TextSource._read
+    monkeypatch.setattr("betahat.analysis.MOST_COPIED_VALUES", 0)
+    monkeypatch.setattr(TextSource, "_read", lambda *given: passes.append(1) or read(*given))
+    fit = bh.ols("y ~ x", path, cov="HC3")
+    assert (len(fit.residuals), len(passes)) == (27, 1)
+    monkeypatch.setattr("betahat.sources.streamed._MOST_REMEMBERED_VALUES", 50)
+    assert (bh.ols("y ~ x", path, cov="HC3").se.tolist(), len(passes)) == (fit.se.tolist(), 3)
+    path.write_text("x,y\n1,1\n")
+    with pytest.raises(bh.BetahatError, match="changed"):
+        _ = fit.residuals

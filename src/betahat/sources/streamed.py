@@ -15,7 +15,7 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from betahat.columns import Chunk, Request
-from betahat.core.engine import LARGE_CELLS, SMALL_INPUT, Engine
+from betahat.core.engine import SMALL_INPUT, Engine
 from betahat.core.folds import Result, quietly
 from betahat.core.threads import ordered_map
 from betahat.errors import BetahatError
@@ -121,7 +121,7 @@ class Streamed(Source):
                 else:
                     kept = None
                 yield chunk
-        if kept and values > LARGE_CELLS:
+        if kept and Engine(values).is_large:
             _last_pass.clear()
             _last_pass[self] = key, kept
 

@@ -11,8 +11,8 @@ FEATURES = binding.get_host_cpu_features()
 _NATIVE_WIDTH = 8 if FEATURES.get("avx512f") else 4 if FEATURES.get("avx") else 2
 WIDTH = int(os.environ.get("BETAHAT_VECTOR_WIDTH") or _NATIVE_WIDTH)
 BYTES = 8 * WIDTH
-# A square tile holds its sums, one side and one more value in registers.
-FAST_TILES, PRECISE_TILE = (3,) if WIDTH == 4 else (3, 4, 5), 2
+# A square tile holds its sums, one side and one more value in registers. At 5, LLVM is apt to run out of them.
+FAST_TILES, PRECISE_TILE = (3,) if WIDTH == 4 else (3, 4), 2
 OUTPUTS_AT_ONCE = 2 if WIDTH == 4 else 4
 ROW_MULTIPLE = max(16, 4 * WIDTH)
 

@@ -128,7 +128,7 @@ def _block_rows(inputs: int, precise: bool = False) -> int:
     """Few enough for the first-level cache to hold them twice, unless it cannot hold the sums either."""
     if inputs > _WIDE:
         return 256
-    return _PRECISE_BLOCK_ROWS if precise else 256 if inputs <= 8 else 128
+    return _PRECISE_BLOCK_ROWS if precise else 256 if inputs <= 5 else 128
 
 
 @lru_cache(maxsize=32)

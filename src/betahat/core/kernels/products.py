@@ -70,6 +70,8 @@ def _tiles_of(size: int, larger: Any) -> Any:
             else:
                 sums = zeros()
                 for line in range(0, 8 * padded, 128):
+                    if size > 3:
+                        lanes.prefetch(tiling.sums + tile * tiling.tile_bytes + (line >> 1))
                     _prefetch_pieces(stage, size, (line >> 7) * tiling.ahead_step)
                     for at in range(128 // BYTES):
                         sums = grow(sums, left + line + at * BYTES, pitch, right + line + at * BYTES, pitch)
