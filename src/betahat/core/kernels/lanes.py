@@ -104,7 +104,7 @@ def _flag_zeros(builder: Any, address: Any, vector: Any) -> None:
 
 def _prefetch(builder: Any, address: Any) -> None:
     pointer = builder.inttoptr(address, ir.IntType(8).as_pointer())
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(2), _INT32(1))
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(3), _INT32(1))
 
 
 def _transposer(element: Any) -> Any:

@@ -157,7 +157,7 @@ def _corners(regressors: int, columns: int, size: int, precise: bool) -> Array:
 def _prefetching(slots: int, inputs: int, rows: int, transposes: bool) -> tuple[int, Array, int]:
     """Share a later block among the tiles. If they are few, staging takes its first quarters; transposing, its last."""
     pieces = min(8, max(1, slots // max(1, inputs)))
-    quarters = max(0, 3 - pieces)
+    quarters = max(3 - pieces, int(inputs <= 24 and not transposes))
     piece = 2 * rows * ((3 if transposes else 4) - quarters) // pieces
     column, place = np.divmod(np.arange(slots), pieces)
     ahead = np.column_stack((np.where(column < inputs, column, -1), 2 * rows * quarters + place * piece))
