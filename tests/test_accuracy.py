@@ -1,6 +1,7 @@
 """NIST's certified values, and the accuracy promise against exact rational arithmetic."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import betahat as bh
 from betahat.core.engine import Engine
 from betahat.fit import analysis_of
 from betahat.regression import fit_arguments
+
+classical = partial(bh.ols, cov="classical")  # whose errors the exact answers are
 
 
 @pytest.mark.parametrize("nist", NIST_SETS)
@@ -32,7 +35,7 @@ def test_certified_sets_repeated_to_a_million_rows(nist, arrange):
         for power in range(1, model["degree"] + 1)
     ]
     coef, se = exact_fit(columns, data["y"], copies=copies)
-    fit = bh.ols(model["formula"], {name: arrange(data[name], copies) for name in data.dtype.names})
+    fit = classical(model["formula"], {name: arrange(data[name], copies) for name in data.dtype.names})
     if float(nist["residual_sd"]) == 0:
         np.testing.assert_allclose(fit.coef, coef, rtol=1e-10)
         assert not fit.se.any()
@@ -63,7 +66,7 @@ def awkward_design(seed, rows=400):
 @pytest.mark.parametrize("seed", range(120))
 def test_promise_on_awkward_designs(seed):
     x, y, weights = awkward_design(seed)
-    assert_promise(bh.ols(x, y, weights=weights), *exact_fit([np.ones(len(y)), *x.T], y, weights))
+    assert_promise(classical(x, y, weights=weights), *exact_fit([np.ones(len(y)), *x.T], y, weights))
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -78,8 +81,10 @@ def test_wide_designs_keep_the_promise_in_float64(width, condition):
     rotation = np.linalg.qr(rng.normal(size=(width, width)))[0]
     x = rng.normal(size=(3000, width)) * np.geomspace(1, 1 / condition, width) @ rotation + 5
     y = x @ rng.normal(size=(width, 2)) + rng.normal(size=(3000, 2))
-    fit, options = bh.ols(x, y, weights=(weights := rng.uniform(1, 2, 3000))), {"weights": weights}
-    precise = fit_arguments(x, y, True, options, precise=True).model  # the route that fractions confirm above
+    fit, options = classical(x, y, weights=(weights := rng.uniform(1, 2, 3000))), {"weights": weights}
+    precise = fit_arguments(
+        x, y, True, options | {"cov": "classical"}, precise=True
+    ).model  # the route that fractions confirm above
     assert not analysis_of(fit).model.moments.precise
     assert_promise(fit, precise.coef, precise.se)
 
@@ -91,7 +96,7 @@ def test_promise_on_long_awkward_designs(seed, compiled, monkeypatch):
     x, y, weights = awkward_design(seed)
     copies, arrange = 1300, np.arange(len(y))
     rows = np.tile(arrange, copies) if seed % 2 else arrange.repeat(copies)
-    fit = bh.ols(
+    fit = classical(
         np.asarray(x[rows], order="CF"[seed // 2 % 2]), y[rows], weights=None if weights is None else weights[rows]
     )
     assert_promise(fit, *exact_fit([np.ones(len(y)), *x.T], y, weights, copies))
@@ -106,25 +111,25 @@ def test_promise_with_factors(offset, levels, copies):
     y = 100 * g + (x - offset) * h + rng.normal(size=330)
     data = {name: np.tile(values, copies) for name, values in {"g": g, "h": h, "x": x, "y": y}.items()}
     columns = [np.ones(330), *dummies(g), x, *dummies(h), x * h]
-    assert_promise(bh.ols("y ~ C(g) + x*C(h)", data), *exact_fit(columns, y, copies=copies))
+    assert_promise(classical("y ~ C(g) + x*C(h)", data), *exact_fit(columns, y, copies=copies))
 
 
 def test_promise_without_an_intercept():
     x, y, _ = awkward_design(3)
-    assert_promise(bh.ols(x, y, intercept=False), *exact_fit(list(x.T), y))
+    assert_promise(classical(x, y, intercept=False), *exact_fit(list(x.T), y))
 
 
 def test_residuals_at_the_edge_of_rounding_keep_their_standard_errors():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(300, 2))
     y = x @ [1.0, 2.0] + 1e-13 * rng.normal(size=300)
-    assert_promise(bh.ols(x, y), *exact_fit([np.ones(300), *x.T], y))
+    assert_promise(classical(x, y), *exact_fit([np.ones(300), *x.T], y))
 
 
 def test_a_design_too_near_singular_says_so():
     rng = np.random.default_rng(0)
     x = rng.normal(size=200)
-    fit = bh.ols(np.column_stack((x, x + 1e-13 * rng.normal(size=200))), rng.normal(size=200))
+    fit = classical(np.column_stack((x, x + 1e-13 * rng.normal(size=200))), rng.normal(size=200))
     assert "near singular" in str(fit)
 
 
@@ -147,4 +152,4 @@ def test_values_near_the_limits_of_float64(x_unit, y_unit, cov):
 
 def test_a_coefficient_beyond_float64_is_refused():
     with pytest.raises(bh.BetahatError, match="range of float64"):
-        bh.ols(np.arange(8.0) * 1e-300, np.arange(8.0) ** 2 * 1e300)
+        classical(np.arange(8.0) * 1e-300, np.arange(8.0) ** 2 * 1e300)

@@ -62,7 +62,7 @@ def test_checks_residuals_and_groups_equal_the_local_ones(client, frame, remote)
     assert [(c.status, c.message) for c in fit.check().values()] == [
         (c.status, c.message) for c in local.check().values()
     ]
-    assert fit.check()["homoscedasticity"].status == "problem"
+    assert fit.check()["homoscedasticity"].allowed_for
     np.testing.assert_allclose(fit.residuals, local.residuals, atol=1e-9)
     np.testing.assert_allclose(
         bh.ols_by("y ~ x", remote, "firm", client=client)["se"], bh.ols_by("y ~ x", frame, "firm")["se"]

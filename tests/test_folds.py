@@ -83,6 +83,8 @@ RESULTS = {
     "gaps": lambda data: bh.effect(data, "y", "arm", ["z"])["se"].to_numpy(),
     "press": lambda data: bh.ols("y ~ x + z", data).press(),
     "checks": checked,
+    "default errors": errors("I(y*z^3) ~ z + g"),
+    "ranges": lambda data: bh.ols("I(y*z^3) ~ z + g", data).predict_interval(table())["high"].to_numpy(),
     "derivation": explained,
 }
 

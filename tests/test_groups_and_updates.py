@@ -43,7 +43,7 @@ def test_each_group_equals_its_own_fit(formula, by, options):
         "notes",
     ]
     for (_, rows), (_, found) in zip(DATA.groupby(by), table.groupby(by), strict=True):
-        fit = bh.ols(formula, rows, **options)
+        fit = bh.ols(formula, rows, cov="classical", **options)
         expected = fit.tidy().assign(n=fit.n, r2=fit.r2, status="ok", n_left_out=fit.glance()["n_left_out"][0])
         pd.testing.assert_frame_equal(
             found.drop(columns=[*by, "notes"]).reset_index(drop=True), expected, rtol=1e-8, atol=1e-14
@@ -79,13 +79,15 @@ def without_rows(fit, tmp_path):
 )
 def test_update_equals_a_fit_on_all_the_rows(formula, loaded, tmp_path):
     ordered = DATA.iloc[np.argsort((DATA.g == "p") | (DATA.many < 12), kind="stable")]  # the baselines come last
-    fit = bh.ols(formula, ordered[:400], weights="w")
+    options = {"weights": "w"} | ({"cov": "classical"} if loaded else {})
+    fit = bh.ols(formula, ordered[:400], **options)
     fit = (
         (without_rows(fit, tmp_path) if loaded else fit).update(ordered[400:900]).update(pl.from_pandas(ordered[900:]))
     )
-    whole = bh.ols(formula, ordered, weights="w")
+    whole = bh.ols(formula, ordered, **options)
     assert_same_fit(fit, whole)
-    pd.testing.assert_frame_equal(fit.predict_interval(DATA), whole.predict_interval(DATA))
+    ranges = (own.predict_interval(DATA, spread="constant" if loaded else None) for own in (fit, whole))
+    pd.testing.assert_frame_equal(*(table.drop(columns=["extrapolated"] if loaded else []) for table in ranges))
     if not loaded:
         np.testing.assert_allclose(fit.residuals, whole.residuals, atol=1e-9)
 

@@ -26,7 +26,7 @@ COLUMNS = {
     "a + C(many) + g": [DATA.a, *dummies(DATA.many), *dummies(DATA.g)],
 }
 COVARIANCES = [
-    {},
+    {"cov": "classical"},
     *({"cov": kind} for kind in ("HC0", "HC1", "HC2", "HC3")),
     {"cov": "HAC", "lags": 4},
     {"cov": "HAC", "lags": 400},
@@ -148,7 +148,10 @@ def test_a_frequency_equals_copies(options):
 
 @pytest.mark.parametrize("hypothesis", ["a = b", "2*a + b = 1, Intercept = 0.5", "(a - b)/2 = a:b - 3"])
 def test_hypotheses_agree_with_statsmodels(hypothesis):
-    ours, theirs = bh.ols("y ~ a*b", DATA).test(hypothesis), smf.ols("y ~ a*b", DATA).fit().f_test(hypothesis)
+    ours, theirs = (
+        bh.ols("y ~ a*b", DATA, cov="classical").test(hypothesis),
+        smf.ols("y ~ a*b", DATA).fit().f_test(hypothesis),
+    )
     np.testing.assert_allclose([ours.f, ours.p, ours.df], [theirs.fvalue, theirs.pvalue, theirs.df_num])
 
 
@@ -233,7 +236,7 @@ def test_press_and_standardised_coefficients():
     [("a", "a*g + b"), ("I(a + b)", "a + b"), ("b", "poly(b, 3)"), ("0 + a", "a + g"), ("a", "a + C(many)")],
 )
 def test_nested_models_get_the_f_test(small, large):
-    fits = [bh.ols(f"y ~ {terms}", DATA) for terms in (small, large)]
+    fits = [bh.ols(f"y ~ {terms}", DATA, cov="classical") for terms in (small, large)]
     theirs = smf.ols(f"y ~ {large.replace('poly(b, 3)', 'b + I(b**2) + I(b**3)')}", DATA).fit()
     expected = theirs.compare_f_test(smf.ols(f"y ~ {small}", DATA).fit())[:2]
     for comparison in (bh.compare(*fits), bh.compare(fits[::-1])):

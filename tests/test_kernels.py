@@ -82,7 +82,7 @@ FITS = """
 import sys, numpy as np, betahat as bh
 x = np.random.default_rng(0).normal(size=(400_000, 3))
 for _ in range(int(sys.argv[1])):
-    assert abs(bh.ols(x, x[:, 0] + np.cos(x[:, 1])).coef[1] - 1) < 0.01
+    assert abs(bh.ols(x, x[:, 0] + np.cos(np.arange(len(x)))).coef[1] - 1) < 0.01
 if "llvmlite" not in sys.modules:
     sys.exit(print("not asked for"))
 from betahat.core.kernels.machine_code import KERNELS

@@ -17,6 +17,7 @@ def frame(case):
 
 
 def fit_of(case, data=None, **options):
+    options = options or {"cov": "classical"}
     return bh.ols(case["formula_r"], frame(case) if data is None else data, weights=case["weights"], **options)
 
 
@@ -43,7 +44,7 @@ def test_measures_of_fit(case):
     )
     found = [fit.r2, fit.adj_r2, fit.f, fit.f_p]
     if case["id"] == "warpbreaks_implicit_constant":  # we centre wherever the columns span a constant
-        centred = bh.ols("breaks ~ tension + wool", frame(case))
+        centred = bh.ols("breaks ~ tension + wool", frame(case), cov="classical")
         assert_close(found, [centred.r2, centred.adj_r2, centred.f, centred.f_p])
     else:
         assert_close(found, [case["r_squared"], case["adj_r_squared"], case["f"]["statistic"], case["f"]["p"]], atol=0)
@@ -54,7 +55,7 @@ def test_predictions(case):
     new = pd.DataFrame(expected["newdata"])
     assert_close(fit.predict(new), expected["fit"])
     for kind, key in (("mean", "confidence95"), ("prediction", "prediction95")):
-        table = fit.predict_interval(new, kind=kind)
+        table = fit.predict_interval(new, kind=kind, spread="constant")
         assert_close([table["low"], table["high"]], [expected[key]["lower"], expected[key]["upper"]])
 
 

@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
+from betahat.checks.ranges import ErrorPattern
+from betahat.core.folds import quietly
 from betahat.core.lazy import cached_property
-from betahat.errors import BetahatError
-from betahat.fitting.driver import NeedsOldRows, fit_model, updated
+from betahat.errors import BetahatError, DataChangedError
+from betahat.fitting.driver import NeedsOldRows, fit_sampled, updated
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import as_fitted
 from betahat.fitting.passes import DataPass
-from betahat.inference.covariance import CovSpec, with_covariance
-from betahat.inference.intervals import SpreadKind
+from betahat.fitting.reservoir import Reservoir, sample_of
+from betahat.inference.covariance import CovSpec, with_covariance, withheld_covariance
+from betahat.inference.intervals import Intervals, SpreadKind
 from betahat.inference.wald import model_test
 from betahat.limits import MOST_COPIED_VALUES
 from betahat.sources.base import Source
@@ -25,25 +28,12 @@ from betahat.sources.memory import copy_of
 
 if TYPE_CHECKING:
     from betahat.checks.diagnostics import Diagnostics
-    from betahat.checks.variance_function import VarianceFunction
+    from betahat.checks.ranges import ErrorPattern
 
 
 def _no_rows(feature: str) -> BetahatError:
     advice = "Fit the model on the data again."
     return BetahatError(f"{feature} needs the rows, and a saved or pickled model holds none. {advice}")
-
-
-class SavedSpread(NamedTuple):
-    """What a model without its rows remembers of them."""
-
-    function: VarianceFunction | None = None
-    spread_varies: bool = False
-
-    @property
-    def variance_function(self) -> VarianceFunction:
-        if self.function is None:
-            raise _no_rows("A range that follows the spread, unlike spread='constant',")
-        return self.function
 
 
 @dataclass(eq=False)
@@ -54,7 +44,29 @@ class Analysis:
     positional: bool  # fitted on arrays, so that new rows need no names
     source: Source | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `ols` was given
-    saved: SavedSpread = field(default_factory=SavedSpread)
+    whole: Source | None = None  # the data as it was given, with the columns that the model does not use
+    _sample: Reservoir | None = None
+    _pattern: ErrorPattern | None = None
+
+    def completed(self, sample: Reservoir | None) -> Analysis:
+        """With its covariance, and a copy of the columns used if they are small, so that later edits do not matter."""
+        assert self.source is not None
+        source, request, self.whole, self._sample = self.source, self.model.terms.fit_request, self.source, sample
+        if self.model.counts.rows * len(request.names) < MOST_COPIED_VALUES:
+            source = copy_of(source, request)
+        self.source = source
+        self.model = with_covariance(self.model, source, self.cov, self.sample)
+        self.source, self.whole = source.reopened(), self.whole.reopened()
+        return self
+
+    def with_pattern(self, pattern: ErrorPattern | None) -> Analysis:
+        self._pattern = pattern
+        return self
+
+    def sample(self) -> Reservoir:
+        if self._sample is None:
+            self._sample = sample_of(self.model.terms, self.rows("A sample").source)
+        return self._sample
 
     def single(self, feature: str) -> Model:
         """The model, for a feature that reads one response."""
@@ -78,18 +90,24 @@ class Analysis:
     def diagnostics(self) -> Diagnostics:
         from betahat.checks.diagnostics import Diagnostics
 
-        return Diagnostics(self.single("check()"), self.rows("check()").source, self.options)
+        return Diagnostics(
+            self.single("check()"), self.rows("check()").source, self.whole, self.options, self.intervals
+        )
 
-    def spread(self, asked: str | None, kind: str = "prediction") -> VarianceFunction | None:
-        """What ranges follow. If nothing is asked, that is as commands, plots and derivations have it."""
-        if asked is not None and asked not in get_args(SpreadKind):
-            raise BetahatError(f"spread is 'constant' or 'varying', not {asked!r}.")
-        if asked == "constant" or kind != "prediction" or self.model.responses > 1 or not self.model.has_noise:
-            return None
-        from betahat.checks.variance_function import shown_spread
+    @property
+    def pattern(self) -> ErrorPattern:
+        """Learned from the sample when first needed. A model that has lost its rows without one has the textbook's."""
+        from betahat.checks.ranges import ErrorPattern, error_pattern
 
-        known = self.saved if self.source is None else self.diagnostics
-        return known.variance_function if asked else shown_spread(self.model, known)
+        if self._pattern is None:
+            can_learn = self.source is not None and self.model.responses == 1
+            self._pattern = quietly(error_pattern, self.model, self.sample()) if can_learn else ErrorPattern()
+        return self._pattern
+
+    def intervals(self, spread: str | None = None, **options: Any) -> Intervals:
+        if spread is not None and spread not in get_args(SpreadKind):
+            raise BetahatError(f"spread is 'constant' or 'varying', not {spread!r}.")
+        return Intervals(self.model, self.pattern, is_constant=spread == "constant", **options)
 
     def new_rows(self, new: Any) -> Source:
         """Rows to predict, read as the fitted ones were; or for None, those."""
@@ -103,35 +121,30 @@ class Analysis:
         more = as_fitted(self.model, more, [name for name in self.model.terms.fit_request.names if name[:1] != "("])
         both = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, more)
         try:
-            if self.cov.kind != "classical":
+            if self.cov.kind not in ("classical", "auto"):
                 raise NeedsOldRows(f"{self.cov.kind} errors depend on every row's new residual")
-            model = updated(self.model, more, can_refit=both is not None)
+            model, added = updated(self.model, more, can_refit=both is not None)
         except NeedsOldRows:
             if both is None:
                 raise
             self.rows("update()").verify()
-            model = fit_model(self.model.spec, both.reopened())
-        if both is None:  # the old variance function no longer fits, but that the spread varied must not be forgotten
-            return replace(self, model=model, saved=self.saved._replace(function=None))
-        return analyse(model, both, self.cov, self.as_pandas, self.positional, self.options)
+            model, sample = fit_sampled(self.model.spec, both.reopened())
+            return self._of(model, both).completed(sample)
+        if both is not None:
+            with suppress(DataChangedError):  # the sums are still good
+                return self._of(model, both).completed(added and self.sample().merge(added))
+        without_rows = self._of(withheld_covariance(model) if self.model.robust else model, None)
+        return without_rows.with_pattern(self.pattern.after_update())
 
-    def detached(self, with_spread: bool) -> Analysis:
-        """Without its rows or its clusters' sums. `with_spread` first learns what varying ranges need."""
-        model, saved = self.model, self.saved
-        if with_spread and self.source is not None and model.has_noise and model.responses == 1:
-            with suppress(BetahatError):  # without its data the model is whole, and a varying range says what it lacks
-                function = self.diagnostics.variance_function
-                has_pattern = bool(function.variables or function.factors or function.tail_levels)
-                saved = SavedSpread(function, has_pattern and self.diagnostics.spread_varies)
+    def _of(self, model: Model, source: Source | None) -> Analysis:
+        return Analysis(
+            model, self.cov, self.as_pandas, self.positional, source, {} if source is None else self.options
+        )
+
+    def detached(self, with_ranges: bool) -> Analysis:
+        """Without its rows or its clusters' sums. `with_ranges` first learns what prediction ranges need."""
+        model = self.model
         if self.cov.kind == "CR2":
             tested = [(own, model_test(model, response)) for response, own in enumerate(model.covariances)]
             model = model.with_covariances([replace(own, small_sample=None, model_test=test) for own, test in tested])
-        return replace(self, model=model, source=None, options={}, saved=saved)
-
-
-def analyse(model: Model, source: Source, cov: CovSpec, as_pandas: bool, positional: bool, options: Any) -> Analysis:
-    """With its covariance, and a copy of the columns used if they are small, so that later edits do not matter."""
-    request = model.terms.fit_request
-    if model.counts.rows * len(request.names) < MOST_COPIED_VALUES:
-        source = copy_of(source, request)
-    return Analysis(with_covariance(model, source, cov), cov, as_pandas, positional, source.reopened(), options)
+        return self._of(model, None).with_pattern(self.pattern if with_ranges else None)

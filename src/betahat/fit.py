@@ -19,7 +19,7 @@ from betahat.fitting.passes import DataPass
 from betahat.inference.anova import anova_columns
 from betahat.inference.deletion import augment_columns, dfbetas_columns, press
 from betahat.inference.inflation import vif_columns
-from betahat.inference.intervals import IntervalKind, Intervals, SpreadKind
+from betahat.inference.intervals import IntervalKind, SpreadKind
 from betahat.inference.wald import glance_columns, model_tests
 from betahat.output import PathLike
 from betahat.sources.inputs import open_more, with_columns
@@ -121,6 +121,11 @@ class Fit(Generic[AnyTable, PerResponse]):
     def p(self) -> Floats:
         """Two-sided p-values for each coefficient being zero."""
         return t_p_value(self.t, self._per_response(self._model.df))
+
+    @property
+    def cov(self) -> str:
+        """The covariance that was used, such as "classical" or "HC3"."""
+        return self._model.covariance.kind
 
     @property
     def vcov(self) -> Floats:
@@ -305,16 +310,16 @@ class Fit(Generic[AnyTable, PerResponse]):
     ) -> AnyTable:
         """A row per row of `new`: `prediction`, `low`, `high`, and whether it is `extrapolated`.
 
-        `kind="prediction"` bounds one more observation, and `"mean"` their average. `spread="varying"` lets the range
-        follow the residuals' spread, and is the default under an HC covariance; `"constant"` is the classical range.
+        `kind="prediction"` bounds one more observation, and `"mean"` their average. A range follows the size and
+        shape of the residuals where they show a pattern; `spread="constant"` gives the textbook's regardless.
         A weighted fit takes each new row's weight from the same column, or from `weights`. If the left side is a
         logarithm or square root, `median`, `median_low` and `median_high` are in the response's own units.
-        If some row has no prediction, or with `unknown="missing"`, a last column, `note`, says why.
+        If some row has no prediction or an impossible one, or with `unknown="missing"`, a last column, `note`, says so.
         """
-        analysis, model = self._analysis, self._analysis.single("predict_interval()")
+        analysis = self._analysis
+        analysis.single("predict_interval()")
         source, (column,) = with_columns(analysis.new_rows(new), {"weights": weights if kind == "prediction" else None})
-        follows = analysis.spread(spread or ("varying" if analysis.cov.is_hc else "constant"), kind)
-        columns = Intervals(model, level, kind, follows, column, unknown).of_all(source)
+        columns = analysis.intervals(spread, level=level, kind=kind, weights=column, unknown=unknown).of_all(source)
         return make_table(columns, analysis.as_pandas or source.pandas_index is not None, source.pandas_index)
 
     def check(self) -> Checks:
@@ -356,7 +361,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         rows = None if analysis.source is None else analysis.rows("explain()")
         if predict is None:
             return derive(model, rows, None, None)
-        return derive(model, rows, analysis.new_rows(predict), analysis.spread(None))
+        return derive(model, rows, analysis.new_rows(predict), analysis.intervals())
 
     def plot(self, kind: PlotKind = "checks", path: PathLike | None = None) -> Figure:
         """A Matplotlib figure, also saved if `path` is given. `"checks"` has a panel for each of the six."""
@@ -403,7 +408,7 @@ class Fit(Generic[AnyTable, PerResponse]):
     __deepcopy__ = __copy__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self._analysis.detached(with_spread=True),)
+        return Fit, (self._analysis.detached(with_ranges=True),)
 
 
 def load(path: PathLike) -> Fit:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from betahat import __version__
-from betahat.analysis import Analysis, SavedSpread
-from betahat.checks.variance_function import VarianceFunction
+from betahat.analysis import Analysis
+from betahat.checks.ranges import LOST_PATTERN, ErrorPattern
 from betahat.columns import ColumnType, Notation
 from betahat.core.block import KEY_PERIOD
 from betahat.core.distributions import FTest
@@ -27,7 +27,6 @@ from betahat.formula.design import Design
 from betahat.formula.levels import Levels
 from betahat.formula.terms import ModelSpec, terms_of
 from betahat.inference.covariance import COV_KINDS, CovSpec
-from betahat.inference.intervals import Intervals
 from betahat.output import MODEL_ENDINGS, PathLike, check_ending, check_target, write_text
 from betahat.present.account import conventions
 from betahat.present.summary import notes
@@ -66,15 +65,18 @@ _SOLUTION = _Record(
     lead_means="level_means",
 )
 _COV = _Record("kind lags")
-_COVARIANCE = _Record("kind label unit_se df common_df middle unseen lags notes", middle="meat")
+_COVARIANCE = _Record("kind label unit_se df common_df middle unseen lags notes why", middle="meat")
 _TEST = _Record("f df df_resid")
-_SPREAD = _Record("scale df variables knots heights factors ratios tail_levels tail_ratios")
+_SPREAD = _Record(
+    "scale df variables knots heights factors ratios most_relative tail_levels tail_knots tail_ratios "
+    "least is_share most_leverage"
+)
 
 
 def write_model(analysis: Analysis, path: PathLike) -> None:
     check_target(path, analysis.paths)
     check_ending(path, "A model", MODEL_ENDINGS)
-    body = _encoded(_body(analysis.detached(with_spread=True)))
+    body = _encoded(_body(analysis.detached(with_ranges=True)))
     head = {"format": FORMAT, "version": VERSION, "written_by": f"betahat {__version__}", "sha256": _checksum(body)}
     lines = (f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in (head | body).items())
     write_text(path, "{\n" + ",\n".join(lines) + "\n}\n", analysis.paths)
@@ -150,7 +152,10 @@ def _spec(stored: Mapping[str, Any]) -> ModelSpec:
 
 
 def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 knew only each column's kind, took every time for UTC, and repeated the keys of its checksum."""
+    """Version 1 knew only each column's kind, took every time for UTC, and repeated the keys of its checksum.
+
+    Its ranges were symmetric, and knew no limits of the data.
+    """
     kinds, moments = dict(body["spec"]["kinds"]), body["moments"]
     types = [(name, _stored_type(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds.items()]
     spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
@@ -160,11 +165,16 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
             spec["remarks"] = (f"{fault} Fit it again.",)
     if body["counts"]["rows"] > KEY_PERIOD:
         moments = moments | {"probe": moments["probe"] * np.nan}
-    return body | {"spec": spec, "moments": moments}
+    spread = _SPREAD.stored(LOST_PATTERN if body["spread_varies"] else ErrorPattern())
+    if body["spread"] is not None:
+        spread = _SPREAD.stored(ErrorPattern()) | body["spread"]
+        spread["tail_ratios"] = np.tile(np.array(spread["tail_ratios"], np.float64), (2, 1, 1))
+    covariances = [own | {"why": ""} for own in body["covariances"]]
+    return body | {"spec": spec, "moments": moments, "spread": spread, "covariances": covariances}
 
 
 def _body(analysis: Analysis) -> dict[str, Any]:
-    model, design, (function, spread_varies) = analysis.model, analysis.model.design, analysis.saved
+    model, design = analysis.model, analysis.model.design
     # Only the predictors' ranges are needed, and a response's would be two of the rows' values.
     is_predictor = np.arange(1 + design.layout.inputs) <= design.layout.dense
     low, high = (np.where(is_predictor, ends, 0.0) for ends in (model.moments.low, model.moments.high))
@@ -182,8 +192,7 @@ def _body(analysis: Analysis) -> dict[str, Any]:
         "cov": _COV.stored(analysis.cov),
         "covariances": list(map(_COVARIANCE.stored, model.robust or [model.classical])),
         "model_tests": [_TEST.stored(own.model_test) for own in model.robust if own.model_test] or None,
-        "spread": function and _SPREAD.stored(function),
-        "spread_varies": spread_varies,
+        "spread": _SPREAD.stored(analysis.pattern),
         "positional": analysis.positional,
         "as_pandas": analysis.as_pandas,
     }
@@ -199,14 +208,13 @@ def _analysis(body: dict[str, Any]) -> Analysis:
         raise ValueError("the coefficients are not the formula's")
     moments = Moments(design.layout, **_MOMENTS.fields(body["moments"]))
     counts = Counts(**_COUNTS.fields(body["counts"]))._replace(missing=dict(body["counts"]["missing"]))
-    robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if cov.kind != "classical"]
+    robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if own["kind"] != "classical"]
     if cov.kind == "CR2":
         for own, test in zip(robust, body["model_tests"], strict=True):
             own.model_test = FTest(float(test["f"]), int(test["df"]), float(test["df_resid"]))
     model = Model(design, moments, counts, Solution(**_SOLUTION.fields(body["solution"])), float(body["error"]), robust)
-    function = None if body["spread"] is None else VarianceFunction(**_SPREAD.fields(body["spread"]))
-    saved, as_pandas = SavedSpread(function, bool(body["spread_varies"])), body["as_pandas"] and find_spec("pandas")
-    return Analysis(model, cov, bool(as_pandas), bool(body["positional"]), saved=saved)
+    as_pandas, pattern = bool(body["as_pandas"] and find_spec("pandas")), ErrorPattern(**_SPREAD.fields(body["spread"]))
+    return Analysis(model, cov, as_pandas, bool(body["positional"])).with_pattern(pattern)
 
 
 def _check_whole(analysis: Analysis) -> None:
@@ -244,5 +252,5 @@ def _rehearse(analysis: Analysis) -> None:
     source = analysis.new_rows(nothing)
     predict(model, source, "error"), model.estimates(), notes(model), conventions(model.design), model.adj_r2, model.aic
     if model.responses == 1:
-        intervals = Intervals(model, spread=analysis.saved.function)
+        intervals = analysis.intervals()
         list(source.map(intervals, intervals.request(source)))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
 
-from betahat.analysis import Analysis, analyse
+from betahat.analysis import Analysis
 from betahat.columns import PLAIN, Kind
 from betahat.errors import BetahatError, refuse_unknown
 from betahat.fit import Fit, Floats, PerRow
-from betahat.fitting.driver import fit_model
+from betahat.fitting.driver import fit_sampled
 from betahat.fitting.learning import specify
 from betahat.formula.syntax import parse_formula, quote
 from betahat.formula.terms import ModelSpec, Roles
@@ -72,7 +72,8 @@ def ols(
         intercept: False leaves the intercept out.
         weights: Inverse variances, as a column's name or an array.
         frequency: How many observations each row stands for, likewise.
-        cov: "classical" (the default), "HC0" to "HC3", "HAC", "CR1" or "CR2".
+        cov: "classical", "HC0" to "HC3", "HAC", "CR1" or "CR2". The default, "auto", is classical unless the data
+            shows those errors to be too small, and then HC3.
         cluster: A column's name or an array, or a list of two. Alone, it means CR2, or CR1 for two.
         lags: For HAC; by default 0.75·n^⅓, rounded up.
         missing: Values that mean missing, such as `[-200]`, as `read` takes them.
@@ -94,7 +95,8 @@ def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, A
     source, roles, spec = _open(formula, data, intercept, options)
     cov = choose_covariance(options.get("cov"), roles, options.get("lags"))
     positional = not (isinstance(formula, str) or hasattr(formula, "columns"))
-    return analyse(fit_model(spec, source, precise), source, cov, source.pandas_index is not None, positional, options)
+    model, sample = fit_sampled(spec, source, precise)
+    return Analysis(model, cov, source.pandas_index is not None, positional, source, options).completed(sample)
 
 
 def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> tuple[Source, Roles, ModelSpec]:

@@ -73,7 +73,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit. The result equals `fit` on all the rows so far, none of which are kept."""
         self._fit(X, y, sample_weight, getattr(self, "result_", None), precise=True)
-        self.result_ = Fit(analysis_of(self.result_).detached(with_spread=False))
+        self.result_ = Fit(analysis_of(self.result_).detached(with_ranges=False))
         return self
 
     def _fit(self, X: Any, y: Any, weights: Any, before: Fit | None, precise: bool) -> Self:
@@ -87,7 +87,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 weights = np.where((weights > 0) & (weights < LEAST_WEIGHT), 0.0, weights)
         with at_most(self.n_jobs):
             if before is None:
-                options = {} if weights is None else {"weights": weights}
+                options = {"cov": "classical"} | ({} if weights is None else {"weights": weights})
                 result = fit_arguments(X, y, self.fit_intercept, options, precise)
             else:
                 result = _updated(analysis_of(before), X, y, weights)

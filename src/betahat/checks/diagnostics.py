@@ -13,13 +13,12 @@ from betahat.checks.assumptions.normality import check_normality
 from betahat.checks.findings import Finding, Unjudged
 from betahat.checks.remedies import Trials
 from betahat.checks.sample import DiagnosticSample, Sample, draw_sample
-from betahat.checks.search.diagnosis import diagnose
 from betahat.checks.statistics import Statistic, standard_statistics
-from betahat.checks.variance_function import VarianceFunction, variance_function
 from betahat.core.folds import quietly
 from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
+from betahat.inference.intervals import Intervals
 from betahat.sources.base import Source
 
 # In the order in which they run: each may use what the earlier ones found.
@@ -36,9 +35,17 @@ CHECKS: dict[str, Callable[[Trials], Finding]] = {
 class Diagnostics:
     """All that the rows show of a fit's assumptions. Each part is worked out when first asked for."""
 
-    def __init__(self, model: Model, source: Source, options: Mapping[str, Any]) -> None:
-        """`options` are the fit's keywords, for remedies to repeat."""
+    def __init__(
+        self,
+        model: Model,
+        source: Source,
+        whole: Source | None,
+        options: Mapping[str, Any],
+        intervals: Callable[[], Intervals],
+    ) -> None:
+        """`whole` also has the columns that the fit does not use. Remedies repeat the `options`."""
         self.model, self.source, self._options = model, source, options
+        self._whole, self.intervals = whole, intervals
 
     def _rows(self) -> DataPass:
         return DataPass(self.model, self.source.reopened())
@@ -48,25 +55,14 @@ class Diagnostics:
         return quietly(draw_sample, self._rows())
 
     @cached_property
-    def variance_function(self) -> VarianceFunction:
-        return quietly(variance_function, DiagnosticSample(self.model, self.sample))
-
-    @cached_property
     def statistics(self) -> Mapping[str, Statistic]:
         return quietly(standard_statistics, self._rows(), DiagnosticSample(self.model, self.sample))
-
-    @cached_property
-    def spread_varies(self) -> bool:
-        """Whatever the fit's covariance allows for."""
-        sample = DiagnosticSample(self.model, self.sample)
-        return self.model.has_noise and bool(quietly(diagnose, sample).pattern.profiles)
 
     @cached_property
     def findings(self) -> Mapping[str, Finding]:
         """One pass over the rows, and one more if a robust covariance is the remedy."""
         trials = Trials(self._rows(), self._options, DiagnosticSample(self.model, self.sample))
         unjudged = Unjudged("unknown", reason=quietly(_run, trials))
-        self.spread_varies = self.model.has_noise and bool(quietly(lambda: trials.diagnosis).pattern.profiles)
         return {name: trials.found.get(name, unjudged) for name in CHECKS}
 
 

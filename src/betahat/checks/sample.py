@@ -19,6 +19,7 @@ from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
+from betahat.fitting.reservoir import HeldRows, Reservoir, uniform
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Node, name_node, unwrapped
 from betahat.formula.terms import variable_label
@@ -78,13 +79,20 @@ class _Draws(NamedTuple):
 
 def draw_sample(rows: DataPass) -> Sample:
     """The same rows however the data is chunked."""
-    return rows.fold(partial(_choose, rows.model.with_covariances(()))).whole()
+    return rows.fold(partial(_choose, rows.model.with_covariances(()), rows.model.counts.used, rows.model.n)).whole()
 
 
-def _choose(model: Model, projection: Projection) -> _Draws:
+def held_sample(model: Model, reservoir: Reservoir) -> Sample:
+    """From the rows that the fit kept, with no pass over the others."""
+    _, chunk = reservoir.rows()
+    observations = model.n * chunk.rows / model.counts.rows
+    return DataPass(model, HeldRows(model.terms, chunk)).fold(partial(_choose, model, 0, observations)).whole()
+
+
+def _choose(model: Model, rows: int, observations: float, projection: Projection) -> _Draws:
     size, leverage = max(SAMPLE_ROWS, 3 * model.rank), projection.leverage
-    copies = _copies(min(1.0, size / model.n), projection)
-    drawn = np.ones(projection.rows, bool) if model.counts.used <= size else copies.astype(bool)
+    copies = _copies(min(1.0, size / observations), projection)
+    drawn = np.ones(projection.rows, bool) if rows <= size else copies.astype(bool)
     scores = np.empty((3, projection.rows), np.float32)  # so that rounding does not break ties
     spare = np.maximum(1 - leverage, 1 - FULL_LEVERAGE, dtype=np.float32)
     np.divide(np.square(projection.weighted_residual), spare, out=scores[0], dtype=np.float32)
@@ -104,21 +112,12 @@ def _choose(model: Model, projection: Projection) -> _Draws:
     return _Draws([Sample(model.counts.used, columns, coordinates, *arrays)])
 
 
-def _uniform(numbers: Array) -> Array:
-    """A value in [0, 1) per whole number, by the SplitMix64 hash."""
-    mixed = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed ^= mixed >> np.uint64(shift)
-        mixed *= np.uint64(factor)
-    return (mixed >> np.uint64(11)).view(np.int64) * 2.0**-53
-
-
 def _copies(share: float, projection: Projection) -> Array:
     """Each observation is drawn with the chance `share`."""
     start, rows = projection.chunk.start, projection.chunk.rows
     if share == 1 and projection.frequency is None:
         return np.ones(projection.rows, bool)
-    chances = _uniform(np.arange(start // RUN, (start + rows) // RUN + 1))
+    chances = uniform(np.arange(start // RUN, (start + rows) // RUN + 1))
     within = slice(start % RUN, start % RUN + rows)
     if projection.frequency is None:
         return (chances < share).repeat(RUN)[within][projection.used]

@@ -32,9 +32,8 @@ LEAST_RANGE_FOR_LOG = 1.3  # over a narrower range, a logarithm is nearly a stra
 LEAST_UNEVENNESS = 0.09  # the standard deviation of the logarithm of the spread: a fan of about 1.4
 FEWEST_FOR_PROFILE, FEWEST_PER_LEVEL, ROWS_PER_KNOT = 10, 5, 25  # a spread from fewer rows is mostly noise
 MOST_PROFILES, KNOT_COUNTS, KNOT_PENALTY = 4, (2, 3, 5, 9), 5.0
-# Following a pattern that is not there costs a prediction range little, so these bars are lower than an alarm's.
-RANGE_SPREAD_LEVEL, RANGE_SHAPE_LEVEL = 0.1, 0.02
-FEWEST_FOR_TAILS, FEWEST_BEYOND = 50, 5  # residuals, for their own quantiles to set a range
+RANGE_LEVEL = 0.02  # for a prediction range to leave the textbook's, in its width or its shape
+FEWEST_FOR_TAILS, ROWS_PER_TAIL_KNOT, MOST_TAIL_KNOTS = 50, 100, 12  # residuals, for their own quantiles to set a range
 
 LEAST_CORRELATION, FEWEST_PAIRS = 0.1, 5  # such a correlation changes a standard error by up to a tenth
 

@@ -142,7 +142,6 @@ def fit(
 def _described(fit: "Fit", new: "Source | None", extras: Extras, level: float, data: list[str] | None) -> Any:
     """As JSON and in words. With the words that named the `data`, it is checked too."""
     from betahat.fit import analysis_of
-    from betahat.inference.intervals import Intervals
     from betahat.inference.wald import glance_columns
     from betahat.present.predictions import predictions
     from betahat.present.summary import summary_parts
@@ -158,7 +157,7 @@ def _described(fit: "Fit", new: "Source | None", extras: Extras, level: float, d
 
         verdicts = verdict_parts(fit.check(), data=data)
     if new is not None:
-        intervals = Intervals(model, level, spread=analysis.spread(None))
+        intervals = analysis.intervals(level=level)
         document["predictions"], more_parts = predictions(intervals, analysis.new_rows(new))
         parts += more_parts
     for key, value, more_parts in extras.results(fit, level):

@@ -96,7 +96,7 @@ class Reading:
 class Fitting:
     weights: Annotated[str | None, text("COLUMN", "Inverse variances.")] = None
     frequency: Annotated[str | None, text("COLUMN", "How many observations each row stands for.")] = None
-    cov: Annotated[str | None, text("KIND", "Standard errors: classical, HC0 to HC3, HAC, CR1 or CR2.")] = None
+    cov: Annotated[str | None, text("KIND", "Standard errors: auto, classical, HC0 to HC3, HAC, CR1 or CR2.")] = None
     cluster: Annotated[list[str] | None, text("COLUMN", "Cluster the errors. Give it twice for two ways.")] = None
     lags: Annotated[int | None, text("N", "The lags of HAC.")] = None
     scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None

@@ -29,7 +29,7 @@ def predict(
     kind: Annotated[
         str, typer.Option(metavar="KIND", help="Bound one more 'prediction', or the 'mean'.")
     ] = "prediction",
-    spread: Annotated[str | None, text("KIND", "'constant' or 'varying'. By default, what the checks found.")] = None,
+    spread: Annotated[str | None, text("KIND", "'constant' for the textbook's range. By default, 'varying'.")] = None,
     unknown: Annotated[
         str | None, text("WHAT", "For an unseen level: 'missing', the default for a file, or 'error'.")
     ] = None,
@@ -46,7 +46,6 @@ def predict(
       betahat predict model.json new.csv --keep address --out predictions.csv
     """
     from betahat.fit import analysis_of
-    from betahat.inference.intervals import Intervals
     from betahat.present.account import account
     from betahat.present.document import Paragraph
     from betahat.present.predictions import prediction_chunks, predictions
@@ -57,7 +56,7 @@ def predict(
     given = _as_written(reading.open(new), keep or ()) if is_file else typed_rows(fit, new, reading)
     source, design, counts = analysis.new_rows(given), analysis.model.design, analysis.model.counts
     unknown = unknown or ("missing" if is_file else "error")
-    intervals = Intervals(analysis.model, level, kind, analysis.spread(spread, kind), unknown=unknown)
+    intervals = analysis.intervals(spread, level=level, kind=kind, unknown=unknown)
     about_fit = [f"In the fit: {line}" for line in account(design, counts, with_baselines=False)]
     if out or (is_file and not as_json) or design.layout.responses > 1:
         if as_json:
@@ -69,7 +68,9 @@ def predict(
         chunks = prediction_chunks(intervals, source, keep or ())
         write_tables(_counting(chunks, blanks), out, [model, *source.paths])
         reasons = listing(f"{reason} ({count:,})" for reason, count in blanks.most_common())
-        tell([*([f"No prediction for {counted(blanks.total(), 'row')}: {reasons}."] if blanks else []), *about_fit])
+        tell(
+            [*([f"No sound prediction for {counted(blanks.total(), 'row')}: {reasons}."] if blanks else []), *about_fit]
+        )
         return
     rows, parts = predictions(intervals, source, keep or ())
     if as_json:

@@ -21,6 +21,7 @@ from betahat.errors import BetahatError
 from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
+from betahat.fitting.reservoir import Reservoir
 from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
 from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, factor_to_absorb
@@ -62,6 +63,11 @@ class ConstantFactor(BetahatError):
 
 def fit_model(spec: ModelSpec, source: Source, precise: bool = False) -> Model:
     """Fit on all the rows of a source. With `precise`, the fast route is not tried."""
+    return fit_sampled(spec, source, precise)[0]
+
+
+def fit_sampled(spec: ModelSpec, source: Source, precise: bool = False) -> tuple[Model, Reservoir | None]:
+    """The same, with a sample of the rows if they are many."""
     solved = _past_constants(spec, source, partial(sufficient_stats, source), precise, by_group=False)
     model, bounds, target = solved.model(), solved.bounds, _target(solved.design, solved.stats)
     if bounds is not None and model.moments.precise and model.error - bounds.se_error > target / 30:
@@ -70,7 +76,7 @@ def fit_model(spec: ModelSpec, source: Source, precise: bool = False) -> Model:
         model = replace(model, solution=solution, error=float(quietly(bounds.error, solution, model.n)))
     if model.design.scale is not None:
         quietly(_check_representable, model)
-    return model
+    return model, solved.stats.sample
 
 
 def fit_groups(spec: ModelSpec, source: Source) -> Solved:
@@ -225,15 +231,15 @@ class NeedsOldRows(BetahatError):
         super().__init__(f"This model cannot be updated without its old rows: {reason}. Fit it again on all the rows.")
 
 
-def updated(model: Model, more: Source, can_refit: bool) -> Model:
-    """With `can_refit`, it asks for the old rows whenever they would give more digits."""
+def updated(model: Model, more: Source, can_refit: bool) -> tuple[Model, Reservoir | None]:
+    """With `can_refit`, it asks for the old rows whenever they would give more digits. The sample is of `more`."""
     if model.design.learned:
         raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
     design, precise = _with_new_levels(model.design, more), model.moments.precise
-    result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True).model()
+    result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True)
     if can_refit and not result.error <= PROMISE:
         raise NeedsOldRows(_TOO_FEW_DIGITS)
-    return result
+    return result.model(), result.stats.sample
 
 
 def _old_and_new(model: Model, more: Source, design: Design, precise: bool) -> SufficientStats:
@@ -247,7 +253,8 @@ def _old_and_new(model: Model, more: Source, design: Design, precise: bool) -> S
         levels[text][found.places(old.levels[text].values)] = model.counts.levels[text]
     moments = _moved_moments(model.moments, old, design) if old.levels else model.moments
     before = SufficientStats(moments, model.counts._replace(levels=levels))
-    return before.merge(sufficient_stats(more, design, precise, model.counts.rows))
+    added = sufficient_stats(more, design, precise, model.counts.rows)
+    return before.merge(added)._replace(sample=added.sample)
 
 
 def _with_new_levels(design: Design, more: Source) -> Design:

@@ -50,6 +50,7 @@ class Covariance:
     notes: tuple[str, ...] = ()
     small_sample: SmallSample | None = None  # for CR2 while the fit has its clusters
     model_test: FTest | None = None  # kept in their place when it has not
+    why: str = ""  # the default chose it
 
     def of(self, contrasts: Array) -> Array:
         """The covariance matrix of some contrasts, with NaN for those withheld."""

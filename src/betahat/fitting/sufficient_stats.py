@@ -16,8 +16,9 @@ from betahat.core.double import Double, Number, rounded, zeros
 from betahat.core.folds import Keys, united
 from betahat.core.moments import Moments
 from betahat.core.numpy_sums import with_low_parts
-from betahat.core.summing import block_moments, code_counts, group_moments
+from betahat.core.summing import LeftOut, block_moments, code_counts, group_moments
 from betahat.errors import BetahatError
+from betahat.fitting.reservoir import Reservoir
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix
 from betahat.limits import MOST_GROUP_SUMS
@@ -56,6 +57,7 @@ class SufficientStats(NamedTuple):
     moments: Moments  # with a leading axis over any groups
     counts: Counts
     groups: Groups | None = None
+    sample: Reservoir | None = None  # of a large input, which would be costly to read again
 
     @property
     def observations(self) -> Any:
@@ -63,7 +65,8 @@ class SufficientStats(NamedTuple):
 
     def merge(self, other: SufficientStats) -> SufficientStats:
         if self.groups is None or other.groups is None:
-            return SufficientStats(self.moments.merge(other.moments), self.counts.merge(other.counts))
+            sample = self.sample and other.sample and self.sample.merge(other.sample)
+            return SufficientStats(self.moments.merge(other.moments), self.counts.merge(other.counts), None, sample)
         keys, mine, theirs = united(self.groups.keys, other.groups.keys)
         _check_size(count := len(keys[0]), self.moments.layout)
         pairs = zip(self.groups[1:], other.groups[1:], strict=True)
@@ -84,13 +87,19 @@ def _of_chunk(design: Design, precise: bool, rows_before: int, chunk: Chunk) -> 
     matrix = model_matrix(design, chunk, precise)
     matrix.block.start += rows_before
     moments, left_out = block_moments(matrix.block, precise)
-    if left_out is None or not (left_out.gaps and design.terms.plain and matrix.block.weights is None):
-        return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags))
+    sample = Reservoir.of(design.terms.fit_request, rows_before, chunk) if chunk.engine.is_large else None
+    if left_out is not None and left_out.gaps and design.terms.plain and matrix.block.weights is None:
+        return SufficientStats(moments, _counts_of_gaps(design, chunk, left_out), None, sample)
+    return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags), None, sample)
+
+
+def _counts_of_gaps(design: Design, chunk: Chunk, left_out: LeftOut) -> Counts:
+    """For plain columns, whose NaNs the kernel has counted."""
     inputs = [*(term[0] for term in design.terms), *design.terms.responses]
     gaps = {node.value: count for node, count in zip(inputs, left_out.gaps, strict=True)}
     missing = {name: gaps[name] for name in design.terms.fit_request.names if gaps.get(name)}
     used = chunk.rows - left_out.rows
-    return SufficientStats(moments, Counts(chunk.rows, used, used, left_out.rows, missing, 0.0, {}))
+    return Counts(chunk.rows, used, used, left_out.rows, missing, 0.0, {})
 
 
 def grouped_stats(source: Source, design: Design, precise: bool, only: Keys | None = None) -> SufficientStats:

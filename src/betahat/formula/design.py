@@ -138,6 +138,11 @@ class Design:
         return np.array([coefficient.column for coefficient in self.coefficients], np.intp)
 
     @cached_property
+    def slopes(self) -> Array:
+        """Where the coefficients other than the intercept stand."""
+        return np.flatnonzero(self.columns)
+
+    @cached_property
     def places(self) -> dict[Term, list[int]]:
         """Where each term's coefficients stand."""
         found: dict[Term, list[int]] = {term: [] for term in ((), *self.terms)}

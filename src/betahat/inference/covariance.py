@@ -1,6 +1,8 @@
 """Choosing a covariance and estimating it: each kind gives a meat, and what the data cannot show is withheld."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -12,15 +14,17 @@ from betahat.core.solving import EPS, PROMISE
 from betahat.errors import BetahatError, listing, suggestion
 from betahat.fitting.model import Covariance, Model, is_unseen
 from betahat.fitting.passes import DataPass
+from betahat.fitting.reservoir import Reservoir, sample_of
 from betahat.formatting import counted
 from betahat.formula.terms import Roles
+from betahat.inference.automatic import LEAST_RATIO, shortfall
 from betahat.inference.clusters import cr1
 from betahat.inference.cr2 import cr2
 from betahat.inference.meat import HARMLESS_GROWTH, SUM_ERROR, Meat, cancellation, variances
 from betahat.inference.sandwich import hac, hc
 from betahat.sources.base import Source
 
-CovKind = Literal["classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
+CovKind = Literal["auto", "classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
 COV_KINDS: tuple[str, ...] = get_args(CovKind)
 _BY_LOWER_CASE = {kind.lower(): kind for kind in COV_KINDS}
 _MEATS = {"HC0": hc, "HC1": hc, "HC2": hc, "HC3": hc, "HAC": hac, "CR1": cr1, "CR2": cr2}
@@ -29,13 +33,8 @@ _MEATS = {"HC0": hc, "HC1": hc, "HC2": hc, "HC3": hc, "HAC": hac, "CR1": cr1, "C
 class CovSpec(NamedTuple):
     """Which covariance was asked for."""
 
-    kind: str = "classical"
+    kind: str = "auto"
     lags: int | None = None
-
-    @property
-    def is_hc(self) -> bool:
-        """Whether it presumes unequal spread, so that prediction ranges follow the spread by default."""
-        return self.kind.startswith("HC")
 
 
 def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) -> CovSpec:
@@ -44,9 +43,11 @@ def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) ->
     if cov is None and ways:
         cov = "CR2" if ways == 1 else "CR1"
     elif cov is None:
-        cov = "classical" if lags is None else "HAC"
+        cov = "auto" if lags is None else "HAC"
     if (kind := _BY_LOWER_CASE.get(str(cov).lower())) is None:
         raise BetahatError(f"cov={cov!r} is unknown. {suggestion(str(cov), COV_KINDS)}")
+    if kind == "auto" and (ways or lags is not None):
+        return choose_covariance(None, roles, lags)
     if kind.startswith("CR") != bool(ways):
         fault = "ignores clusters. Use CR1 or CR2, or leave out cluster=" if ways else "needs cluster="
         raise BetahatError(f"cov={kind!r} {fault}.")
@@ -60,11 +61,34 @@ def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) ->
     return CovSpec(kind, None if lags is None else int(lags))
 
 
-def with_covariance(model: Model, source: Source, cov: CovSpec) -> Model:
-    if cov.kind == "classical":
+def with_covariance(model: Model, source: Source, cov: CovSpec, sample: Callable[[], Reservoir] | None = None) -> Model:
+    """`sample` gives a sample of the rows, if one is at hand. Several responses keep classical errors by default."""
+    if cov.kind == "classical" or (cov.kind == "auto" and model.responses > 1):
         return model
+    if cov.kind == "auto":
+        found = quietly(shortfall, model, source, sample or partial(sample_of, model.terms, source))
+        return model if found is None else _switched(model, source, found.place)
     passes = (DataPass(model, source, response) for response in range(model.responses))
     return model.with_covariances([quietly(_estimate, rows, cov) for rows in passes])
+
+
+def _switched(model: Model, source: Source, place: int) -> Model:
+    robust = quietly(_estimate, DataPass(model, source), CovSpec("HC3"))
+    ratios = np.nan_to_num(robust.unit_se / model.classical.unit_se)
+    place = place if ratios[place] > LEAST_RATIO else int(ratios.argmax())
+    why = (
+        f"The errors differ in size from row to row, so the classical standard error of {model.names[place]} would be "
+        f"{1 - 1 / ratios[place]:.0%} too small. For classical ones, use --cov classical (in Python, cov='classical')."
+    )
+    return model.with_covariances([replace(robust, why=why)])
+
+
+def withheld_covariance(model: Model) -> Model:
+    """For a model that had turned to HC3 by default, and has since taken more rows without its old ones."""
+    nothing, why = np.zeros((model.rank, model.rank)), "The standard errors are withheld: HC3 needs the old rows too."
+    unknown = np.full(len(model.names), np.nan)
+    parts = {"meat": nothing, "unseen": np.eye(model.rank), "notes": (f"{why} Fit again on all the rows.",)}
+    return model.with_covariances([replace(model.classical, kind="HC3", label="HC3", unit_se=unknown, **parts)])
 
 
 def _estimate(rows: DataPass, cov: CovSpec) -> Covariance:

@@ -20,11 +20,22 @@ from betahat.sources.result_tables import Picked
 
 IntervalKind = Literal["prediction", "mean"]
 SpreadKind = Literal["constant", "varying"]
+_LOST = "no range: the errors vary, and an update without the old rows lost how. Fit again, or ask for constant spread"
 
 
-class VaryingSpread(Protocol):
-    def reach(self, new: NewRows, level: float) -> Array:
-        """How far the noise of a row of weight 1 reaches to either side, in the user's units."""
+class Pattern(Protocol):
+    """What was learned of the errors; `checks.ranges` describes each part."""
+
+    @property
+    def is_textbook(self) -> bool: ...
+    @property
+    def least(self) -> float: ...
+    @property
+    def is_share(self) -> bool: ...
+    @property
+    def most_leverage(self) -> float: ...
+
+    def reaches(self, new: NewRows, level: float) -> tuple[Array, Array]: ...
 
 
 @dataclass(frozen=True)
@@ -32,9 +43,10 @@ class Intervals:
     """A picklable function from a chunk of new rows to the columns of `predict_interval`."""
 
     model: Model
+    pattern: Pattern
     level: float = 0.95
     kind: str = "prediction"
-    spread: VaryingSpread | None = None  # None if it is constant
+    is_constant: bool = False  # the textbook's range, whatever the pattern
     weights: str | None = None  # the column of the new rows' weights, if it is not the fit's
     unknown: str = "error"
 
@@ -69,28 +81,60 @@ class Intervals:
             columns["note"] = Picked(*end_to_end([Labels(*part["note"][:2]) for part in parts])[:2])
         return columns
 
+    @property
+    def follows_pattern(self) -> bool:
+        return self.kind == "prediction" and not (self.is_constant or self.pattern.is_textbook)
+
     @np.errstate(all="ignore")
     def __call__(self, chunk: Chunk) -> dict[str, Any]:
-        model, new, sigma = self.model, NewRows(self.model, chunk, unknown=self.unknown), self.model.sigma[0]
-        reach = t_critical(self.level, model.covariance.common_df) * sigma * np.sqrt(self._mean_variance(new))
-        if self.kind == "prediction":
-            noise = t_critical(self.level, model.df_resid) * sigma
-            noise = noise if self.spread is None else self.spread.reach(new, self.level)
-            weights = checked_weights(Evaluator(chunk, {}, {}), self.weight_column)
-            # Each part keeps its own degrees of freedom, which few clusters make very different.
-            reach = np.hypot(reach, noise if weights is None else noise / np.sqrt(weights))
-        prediction, low, high = new.predictions[0], new.predictions[0] - reach, new.predictions[0] + reach
-        found = {"prediction": prediction, "low": low, "high": high, "extrapolated": new.extrapolated()}
+        model, new = self.model, NewRows(self.model, chunk, unknown=self.unknown)
+        prediction, leverage = new.predictions[0], new.coordinates.leverage()
+        reach = t_critical(self.level, model.covariance.common_df) * model.sigma[0] * self._mean_error(new, leverage)
+        low, high = self._range(new, reach) if self.kind == "prediction" else (prediction - reach, prediction + reach)
+        extrapolated = new.extrapolated() | (leverage > self.pattern.most_leverage * (1 + 1e-6))
+        found = {"prediction": prediction, "low": low, "high": high, "extrapolated": extrapolated}
         if (inverse := unwrapped(model.terms.responses[0]).function.inverse) is not None:
             found |= {"median": inverse(prediction), "median_low": inverse(low), "median_high": inverse(high)}
-        return found | {"note": new.reasons()}
+        return found | {"note": self._notes(new, low)}
 
-    def _mean_variance(self, new: NewRows) -> Array:
-        """In units of sigma squared. Directions that a robust covariance cannot see get the classical variance."""
+    def _range(self, new: NewRows, mean_reach: Array) -> tuple[Array, Array]:
+        prediction, textbook = new.predictions[0], t_critical(self.level, self.model.df_resid) * self.model.sigma[0]
+        noise = self.pattern.reaches(new, self.level) if self.follows_pattern else (textbook, textbook)
+        if (weights := checked_weights(Evaluator(new.chunk, {}, {}), self.weight_column)) is not None:
+            noise = noise[0] / np.sqrt(weights), noise[1] / np.sqrt(weights)
+        # Each part keeps its own degrees of freedom, which few clusters make very different.
+        middle, half = prediction + (noise[1] - noise[0]) / 2, np.hypot(mean_reach, (noise[0] + noise[1]) / 2)
+        low, high = middle - half, middle + half
+        if self.is_constant or self.pattern.least < 0:
+            return low, high
+        floor = np.where(prediction > 0, np.minimum(self.pattern.least, prediction), self.pattern.least) / 2
+        low, high = np.maximum(low, floor), np.where(prediction < 0, np.maximum(high, self.pattern.least + half), high)
+        return (
+            (np.minimum(low, np.maximum(1 - half, 0)), np.minimum(high, 1.0)) if self.pattern.is_share else (low, high)
+        )
+
+    def _notes(self, new: NewRows, low: Array) -> Picked:
+        """Why a row has no prediction, or one that cannot be."""
+        places, texts, _ = new.reasons()
+        prediction = new.predictions[0]
+        more = {
+            "this is impossible: no response in the data is below zero": (prediction < -1e-9 * self.model.sigma[0])
+            & (self.pattern.least >= 0),
+            "this is impossible: no response in the data is above 1": (prediction > 1 + 1e-9) & self.pattern.is_share,
+        }
+        if self.follows_pattern and self.weight_column is None:
+            more[_LOST] = np.isnan(low) & ~np.isnan(prediction)
+        for text, rows in more.items():
+            if rows.any():
+                places[rows], texts = len(texts), np.append(texts, text)
+        return Picked(places, texts)
+
+    def _mean_error(self, new: NewRows, leverage: Array) -> Array:
+        """In sigmas. Directions that a robust covariance cannot see get the classical variance."""
         meat, unseen = self.model.covariance.meat, self.model.covariance.unseen
-        if meat is None:
-            return new.coordinates.leverage()
-        return new.coordinates.quadratic(meat if unseen is None else meat + unseen)
+        return np.sqrt(
+            leverage if meat is None else new.coordinates.quadratic(meat if unseen is None else meat + unseen)
+        )
 
 
 def original_scale(model: Model) -> tuple[str, str] | None:

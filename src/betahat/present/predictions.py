@@ -75,11 +75,13 @@ def _prediction_parts(intervals: Intervals, rows: Sequence[Mapping[str, Any]]) -
         if own_units is not None:
             median = _with_range(row["median"], row["median_low"], row["median_high"], title.replace("mean", "median"))
             parts.append(Paragraph(f"In its own units, the median {own_units[1]} is {median}."))
+        if row["note"]:
+            parts.append(Paragraph(f"{row['note'][0].upper()}{row['note'][1:]}.", "problem"))
         if row["extrapolated"]:
             warning = "This is extrapolated: it lies outside the data, where the pattern may not hold."
             parts.append(Paragraph(warning, "unknown"))
-    if intervals.kind == "prediction" and intervals.spread is not None:
-        note = "Ranges follow the residuals' spread, so they differ in width from place to place."
+    if intervals.follows_pattern:
+        note = "Ranges follow the size and shape of the residuals, so they may be lopsided and differ in width."
         parts.append(Paragraph(note, "quiet"))
     return parts
 

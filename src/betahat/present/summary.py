@@ -62,7 +62,7 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
         rows.append([row["term"], "aliased" if is_aliased else estimate, *cells, p_value(row["p"])])
     header = ["Term", "Estimate", "Std. error", f"{percent(level, 6)} interval", *(["df"] if own_df else []), "p"]
     df = "Satterthwaite's degrees" if own_df else counted(round(covariance.common_df), "degree")
-    errors = f"Standard errors: {covariance.label}, with {df} of freedom."
+    errors = f"Standard errors: {covariance.label}, with {df} of freedom. {covariance.why}".strip()
     if unlisted := len(model.names) - len(rows):
         errors = f"The table leaves out {counted(unlisted, 'term')}; tidy() and --json have all. {errors}"
     return [Grid(header, rows), *(Paragraph(line, "quiet") for line in (errors, *conventions(model.design)))]

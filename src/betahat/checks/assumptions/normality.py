@@ -20,7 +20,6 @@ from betahat.checks.thresholds import (
     TAIL_HINT_LEVEL,
     alarm_level,
 )
-from betahat.checks.variance_function import variance_function
 from betahat.core.block import Array
 from betahat.core.distributions import t_critical
 
@@ -87,4 +86,4 @@ def _remedy(trials: Trials, skewness: float) -> Remedy | None:
             continue
         if not (uneven_spread(tried).profiles or real_curves(find_lack_of_fit(tried), CURVE_LEVEL)):
             return trials.remedy(Rewrite(transform))
-    return trials.remedy(spread="varying") if variance_function(trials.sample).tail_levels else None
+    return None

@@ -6,7 +6,7 @@ from typing import Any
 
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
-from betahat.inference.intervals import VaryingSpread
+from betahat.inference.intervals import Intervals
 from betahat.present.derivation.closing import meaning_step, residual_step, verification_step
 from betahat.present.derivation.context import Context, Step
 from betahat.present.derivation.problem import loss_step, model_step
@@ -32,11 +32,11 @@ class Derivation(Page):
         self.steps, self.numbers = list(steps), dict(numbers)
 
 
-def derive(model: Model, rows: DataPass | None, new: Source | None, spread: VaryingSpread | None) -> Derivation:
+def derive(model: Model, rows: DataPass | None, new: Source | None, intervals: Intervals | None) -> Derivation:
     """Work through a fit, and through its prediction for the first of the `new` rows."""
     page = Context(model, rows)
     for step in (model_step, loss_step, solution_steps, residual_step, verification_step, meaning_step, error_step):
         step(page)
     if new is not None:
-        prediction_step(page, new, spread)
+        prediction_step(page, new, intervals)
     return Derivation(page.steps, page.numbers | {"columns": page.shown})

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -14,7 +15,7 @@ from betahat.core.folds import quietly
 from betahat.errors import BetahatError
 from betahat.fitting.new_rows import NewRows
 from betahat.formatting import counted, interval, number
-from betahat.inference.intervals import Intervals, VaryingSpread, original_scale
+from betahat.inference.intervals import Intervals, original_scale
 from betahat.present.derivation.context import Context
 from betahat.present.derivation.figures import base, figure, operand, result, root, signed_sum
 from betahat.present.document import Paragraph
@@ -127,9 +128,9 @@ def _interval(page: Context, column: int) -> None:
     page.show("# ± t × SE(#) = # ± # × #", b, b, page.coefficient(column), figure(t), figure(row["se"]))
 
 
-def prediction_step(page: Context, new: Source, spread: VaryingSpread | None) -> None:
+def prediction_step(page: Context, new: Source, intervals: Intervals) -> None:
     """The first new row, from its columns to its range."""
-    chunk, mean = _first_row(Intervals(page.model, kind="mean"), new)
+    chunk, mean = _first_row(replace(intervals, kind="mean"), new)
     page.step("A prediction")
     if math.isnan(mean["prediction"]):
         return page.say("There is no prediction for the new row: #.", mean["note"])
@@ -140,7 +141,7 @@ def prediction_step(page: Context, new: Source, spread: VaryingSpread | None) ->
     if mean["extrapolated"]:
         page.say("This row lies outside the data, where the pattern may not hold.", tone="unknown")
     if page.model.has_noise:
-        _range(page, new, mean, _mean_error(page, row, mean), Intervals(page.model, spread=spread))
+        _range(page, new, mean, _mean_error(page, row, mean), intervals)
 
 
 def _first_row(intervals: Intervals, new: Source) -> tuple[Chunk, dict[str, Any]]:
@@ -196,12 +197,16 @@ def _range(page: Context, new: Source, mean: Mapping[str, float], se: float, of_
     page.record(prediction_low=found["low"], prediction_high=found["high"])
     mean_reach, centre = (mean["high"] - mean["low"]) / 2, page.in_y(mean["prediction"])
     noise = float(root(max(Fraction(reach) ** 2 - Fraction(mean_reach) ** 2, Fraction(0))))
-    if of_one.spread is not None or page.model.covariance.common_df != page.model.df_resid:
-        how = "Its reach $r$ is $t$ times the noise, with $n − k$ degrees of freedom"
-        if of_one.spread is not None:
-            how = "The spread may differ from place to place, so its reach $r$ is read from the residuals of rows like "
-            how += "this one"
-        page.say(f"{scatters}. {how}. {squares}")
+    is_textbook = _first_row(replace(of_one, is_constant=True), new)[1] == found
+    if not is_textbook:
+        how = "The residuals are not of one size and bell-shaped, so their reach is read from the rows like this one."
+        how = how if of_one.follows_pattern else "The range stops short of values that the response never takes."
+        page.say(f"{scatters}. {how} With the fit's own uncertainty, that gives:")
+        below, above = (figure(abs(found[end] - mean["prediction"])) for end in ("low", "high"))
+        signs = ["−" if found[end] < mean["prediction"] else "+" for end in ("low", "high")]
+        page.say(f"from # {signs[0]} # to # {signs[1]} #.", centre, below, centre, above)
+    elif page.model.covariance.common_df != page.model.df_resid:
+        page.say(f"{scatters}. Its reach $r$ is $t$ times the noise, with $n − k$ degrees of freedom. {squares}")
         template = r"\hat{y} ± \sqrt{(t × SE(\hat{y}))^2 + r^2} = # ± \sqrt{#^2 + #^2} = # ± #"
         page.show(template, centre, base(figure(mean_reach)), base(figure(noise)), centre, figure(reach))
     else:
@@ -213,7 +218,7 @@ def _range(page: Context, new: Source, mean: Mapping[str, float], se: float, of_
         page.show(template, centre, figure(t), base(figure(se)), base(scatter), centre, figure(reach))
     normal = " Unlike the prediction itself, this range needs the errors to be normal, however many rows there are."
     span = interval(found["low"], found["high"])
-    page.say("So the 95% range for one new row is #.#", span, normal if of_one.spread is None else "")
+    page.say("So the 95% range for one new row is #.#", span, normal if is_textbook else "")
     if (scale := original_scale(page.model)) is not None:
         median, span = number(found["median"], 5), interval(found["median_low"], found["median_high"])
         page.say("Undoing the # gives a median # of #, with the range #.", *scale, median, span)

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-from betahat.checks.variance_function import shown_spread
 from betahat.columns import Chunk, Column, Labels, labels_of, level_text, take
 from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.formula.syntax import unwrapped
-from betahat.inference.intervals import Intervals
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, GREEN, PANEL, PURPLE, VERMILION, Picture, short
 from betahat.present.plots.scatter import sample_note, scatter, smoothed, trend
@@ -31,7 +30,7 @@ class ReferenceGrid:
 
     def __init__(self, checks: Checks) -> None:
         self.model, self.sample, self.terms = checks.model, checks.sample, checks.model.terms
-        self._spread = shown_spread(checks.model, checks.diagnostics)
+        self._intervals = checks.diagnostics.intervals()
         self.response = self.terms.responses[0].label
         self.observed = self.sample.fitted + self.sample.residual
         self._factors = {node.value for node in map(unwrapped, self.terms.factors) if node.kind == "name"}
@@ -69,13 +68,13 @@ class ReferenceGrid:
     def predictions(self, varied: Mapping[str, Column], rows: int, kind: str = "mean") -> dict[str, Array]:
         """The columns of `predict_interval`. Other predictors, and any weight, are at their median or commonest."""
         columns = {name: self.at_rows(name, np.full(rows, row)) for name, row in self._typical.items()} | dict(varied)
-        found = Intervals(self.model, kind=kind, spread=self._spread)(Chunk(columns, rows))
+        found = replace(self._intervals, kind=kind)(Chunk(columns, rows))
         return {name: values for name, values in found.items() if name != "note"}
 
     def range_label(self) -> str:
         """What the wider band is."""
         weight = "" if self.terms.spec.weights is None else " of median weight"
-        return f"95% range for a row{weight}{'' if self._spread is None else ', following the spread'}"
+        return f"95% range for a row{weight}{', following the spread' if self._intervals.follows_pattern else ''}"
 
 
 def fit_picture(checks: Checks, width: float = 7.0) -> Picture:

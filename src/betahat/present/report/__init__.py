@@ -11,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from betahat import __version__, output
-from betahat.checks.variance_function import shown_spread
 from betahat.errors import BetahatError
 from betahat.fitting.passes import DataPass
 from betahat.formatting import number, share
@@ -73,7 +72,7 @@ def _image(figure: Picture, description: str) -> Image:
 
 def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
     model, statuses = checks.model, {verdict.status for verdict in checks.values()}
-    spread = shown_spread(model, checks.diagnostics)
+    intervals = checks.diagnostics.intervals()
     partials = partial_names(checks, _MOST_PARTIALS) if len(model.terms.predictors) > 1 else []
     loss = _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked") if model.rank else None
     return {
@@ -92,7 +91,7 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "coefficients": coefficient_parts(model),
         "quality": [*map(Paragraph, (*quality_lines(model), rows_line(model.counts)))],
         "notes": [Paragraph(note, "unknown") for note in notes(model)],
-        "predictions": [] if new is None else _predictions(Intervals(model, spread=spread), new),
+        "predictions": [] if new is None else _predictions(intervals, new),
         "fit_images": [
             _image(fit_picture(checks, _HALF_WIDTH), "The data with the fit and its two bands"),
             _image(coefficient_picture(model, _HALF_WIDTH), "The coefficients with their intervals"),
@@ -100,7 +99,7 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "partial_images": [_image(partial_picture(checks, [own]), f"Partial residuals for {own}") for own in partials],
         "all_partials": len(partials) == len(model.terms.predictors),
         "loss_image": loss,
-        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, spread).steps,
+        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, intervals).steps,
     }
 
 

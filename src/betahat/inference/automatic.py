@@ -1,0 +1,129 @@
+"""The default covariance: classical, unless the data shows that some slope's error is too small, and then HC3.
+
+A slope is Σ a·y, so its variance is Σ a²·σ². That is the classical one unless the rows with large a² have larger
+errors, which a test of Σ (a²/Σa² − 1/n)·e²/(1 − h) shows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.fitting.model import Model
+from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
+from betahat.fitting.reservoir import SAMPLED_ROWS, HeldRows, Reservoir
+from betahat.sources.base import Source
+
+LEVEL, LEAST_RATIO = 0.01, 1.1  # of the test of all the slopes; and of a robust error to the classical, that matters
+_DOUBTFUL_LEVEL = 0.05  # in a sample: enough to look at all the rows
+_FEWEST_ROWS, _LEAST_SHARE = 5, 0.25  # that a slope must rest on in a sample, and of the weight expected there
+_MOST_LEVELS = 100  # of an absorbed factor whose own coefficients are tested
+_WIDE = 64
+
+
+class Shortfall(NamedTuple):
+    """The slope whose classical error is most clearly too small."""
+
+    place: int
+    p: float  # allowing for the number of slopes
+
+
+class _Evidence(NamedTuple):
+    """Sums over the rows of each power of each slope's a², and of u = e²/(1 − h)."""
+
+    noise: Array  # of 1, u, u², u³ and e²
+    weights: Array  # 3 × slopes: of a², a⁴ and a⁶
+    products: Array  # 2 × slopes: of a²·u, and of a²·u/(1 − h), which is HC3's variance
+
+    @staticmethod
+    def of(contrasts: Array, projection: Projection) -> _Evidence:
+        counts = np.ones(projection.rows) if projection.frequency is None else projection.frequency
+        spare = 1 - projection.leverage
+        if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:  # such a row has no residual to show
+            counts, spare = counts * (spare >= 1 - FULL_LEVERAGE), np.maximum(spare, 1 - FULL_LEVERAGE)
+        coordinates = projection.coordinates
+        a = coordinates.along(contrasts) if contrasts.shape[1] == coordinates.rank else contrasts @ coordinates.dense
+        a2 = np.square(a, out=a) if projection.weights is None else a * a * projection.weights
+        squares, a4 = projection.weighted_residual**2, a2 * a2
+        u = squares / spare
+        counted_u = counts * u
+        noise = counts.sum(), counted_u.sum(), counted_u @ u, counted_u @ (u * u), counts @ squares
+        weights = a2 @ counts, a4 @ counts, np.multiply(a4, a2, out=a4) @ counts
+        return _Evidence(np.array(noise), np.array(weights), np.array((a2 @ counted_u, a2 @ (counted_u / spare))))
+
+    def merge(self, other: _Evidence) -> _Evidence:
+        return _Evidence(*map(np.add, self, other))
+
+    def clearest(self, model: Model, places: Array) -> Shortfall | None:
+        """Of the slopes whose HC3 error is so much larger as to matter."""
+        n, u1, u2, u3, sse = self.noise.tolist()
+        variance = sse / n * model.n / model.df_resid if n > 2 else math.inf
+        suspects = np.flatnonzero(self.products[1] > LEAST_RATIO**2 * variance * self.weights[0]).tolist()
+        if not suspects:
+            return None
+        tests = [
+            (_p(n, _central(n, u1, u2, u3), _central(n, *self.weights[:, j].tolist()), self.products[0, j]), j)
+            for j in suspects
+        ]
+        p, slope = min(tests)
+        return Shortfall(int(places[slope]), p * len(places))
+
+    def shows_every_slope(self, contrasts: Array, observations: int) -> bool:
+        """Whether a sample has enough of the rows that each slope rests on."""
+        total, squares, _ = self.weights
+        expected = np.vecdot(contrasts, contrasts) * (self.noise[0] / observations)
+        return bool(((total > _LEAST_SHARE * expected) & (total * total > _FEWEST_ROWS * squares)).all())
+
+
+def _central(n: float, first: float, second: float, third: float) -> tuple[float, float, float]:
+    """The mean, and the sums of squares and cubes about it, from those about zero."""
+    mean = first / n
+    return mean, second - first * mean, third - 3 * mean * second + 2 * first * mean * mean
+
+
+def _p(n: float, u: tuple[float, ...], a2: tuple[float, ...], product: float) -> float:
+    """By a chi-square with the skew that the sum would have if the errors were shuffled among the rows."""
+    variance = a2[1] * u[1] / (n - 1)
+    if not (a2[1] > 1e-9 * n * a2[0] ** 2 and variance > 0):
+        return 1.0
+    z = (product - n * a2[0] * u[0]) / math.sqrt(variance)
+    skew = max(a2[2] * u[2] * n / (n - 1) / (n - 2) / variance**1.5, 1e-6)
+    # Wilson and Hilferty's cube root makes it normal, which spares a plain fit the import of SciPy.
+    normal = (math.cbrt(1 + z * skew / 2) - 1) * 6 / skew + skew / 6
+    return math.erfc(normal / math.sqrt(2)) / 2
+
+
+def _slopes(model: Model) -> tuple[Array, Array]:
+    """Their places among the coefficients, and their contrasts; of a large absorbed fit, without its levels."""
+    design, absorbed = model.design, model.basis.absorber.rank
+    places = design.slopes if model.solution.dependencies is None else design.slopes[~model.aliased[design.slopes]]
+    if absorbed <= _MOST_LEVELS:
+        return places, model.contrasts[places]
+    places = places[~design.is_absorbed[places]]
+    return places, model.solution.loadings[design.order][places][:, model.solution.kept]
+
+
+def shortfall(model: Model, source: Source, sample: Callable[[], Reservoir]) -> Shortfall | None:
+    """None if the classical errors will do. Past a few thousand rows a sample decides, unless it leaves doubt."""
+    if not model.has_noise:
+        return None
+    places, contrasts = _slopes(model)
+    if not len(places):
+        return None
+    evidence_of, rows = partial(_Evidence.of, contrasts), model.counts.rows
+    if rows > SAMPLED_ROWS:
+        # For each row, the test costs three times as much as a wide fit.
+        most = SAMPLED_ROWS // 2 if len(places) < _WIDE else min(max(512, rows // 64), SAMPLED_ROWS // 2)
+        evidence = DataPass(model, HeldRows(model.terms, sample().rows(most)[1])).fold(evidence_of)
+        found = evidence.clearest(model, places)
+        if found and found.p < LEVEL:
+            return found
+        if not (found and found.p < _DOUBTFUL_LEVEL) and evidence.shows_every_slope(contrasts, model.n):
+            return None
+    found = DataPass(model, source).fold(evidence_of).clearest(model, places)
+    return found if found and found.p < LEVEL else None
