@@ -71,7 +71,7 @@ def textbook_vcov(x, y, w, cov=None, lags=None, cluster=None):
         )
     elif cov == "HAC":
         pairs = (1 - np.abs(np.arange(n)[:, None] - np.arange(n)) / (lags + 1)).clip(0) * n / (n - k)
-    elif cov is not None:
+    elif cov != "classical":
         spare = 1 - w * ((x @ bread) * x).sum(axis=1)
         pairs = np.eye(n) * {"HC0": 1, "HC1": n / (n - k), "HC2": 1 / spare, "HC3": spare**-2}[cov]
     else:

@@ -17,6 +17,7 @@ from betahat.fitting.model import Model
 from betahat.fitting.new_rows import as_fitted
 from betahat.fitting.passes import DataPass
 from betahat.fitting.reservoir import Reservoir, sample_of
+from betahat.formula.syntax import lag_of
 from betahat.inference.covariance import CovSpec, with_covariance, withheld_covariance
 from betahat.inference.intervals import Intervals, SpreadKind
 from betahat.inference.wald import model_test
@@ -118,6 +119,10 @@ class Analysis:
         return as_fitted(self.model, source, self.model.terms.predictors, every_row=True)
 
     def with_more_rows(self, more: Source) -> Analysis:
+        if lags := [name for name in self.model.terms.fit_request.names if lag_of(name)[1] and not more.has(name)]:
+            raise BetahatError(
+                f"update() cannot carry {lags[0]} from the old rows to the new. Fit again on all the rows."
+            )
         more = as_fitted(self.model, more, [name for name in self.model.terms.fit_request.names if name[:1] != "("])
         both = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, more)
         try:

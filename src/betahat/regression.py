@@ -10,7 +10,7 @@ from betahat.columns import PLAIN, Kind
 from betahat.errors import BetahatError, refuse_unknown
 from betahat.fit import Fit, Floats, PerRow
 from betahat.fitting.driver import fit_sampled
-from betahat.fitting.learning import specify
+from betahat.fitting.learning import specify, with_history
 from betahat.formula.syntax import parse_formula, quote
 from betahat.formula.terms import ModelSpec, Roles
 from betahat.inference.covariance import CovKind, choose_covariance
@@ -107,6 +107,7 @@ def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> 
         if data is None:
             raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
         source, roles = with_roles(open_data(data, client, missing), *per_row)
+        source = with_history(formula, source)
         return source, roles, specify(formula if intercept else f"{formula} - 1", source, roles)
     if isinstance(data, str) and "~" in data:
         raise BetahatError("The formula comes first, as in ols('price ~ sq_ft', data).")

@@ -17,10 +17,11 @@ from betahat.formula.design import Design, factor_to_absorb
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import checked_weights
-from betahat.formula.syntax import Node, parse_formula
+from betahat.formula.syntax import Node, lag_of, parse_formula
 from betahat.formula.terms import NO_ROLES, ModelSpec, Roles, Terms, terms_of
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
+from betahat.sources.lags import with_lags
 
 _MOST_OFFERED = 1000
 
@@ -31,8 +32,14 @@ def _named_columns(formula: str) -> tuple[list[str], list[str], bool, list[str]]
     left, right = parse_formula(formula)
     signed = zip(("+", *right.value), right.parts, strict=True) if right.kind == "chain" else ()
     added = [part for sign, part in signed if sign == "+"]
-    declared = [part.parts[0].value for part in added if part.function.is_factor and part.parts[0].kind == "name"]
+    declared = [part.parts[0].value for part in added if part.calls("C", "factor") and part.parts[0].kind == "name"]
     return left.names(), right.names(), any(node.kind == "dot" for node in right.walk()), declared
+
+
+def with_history(formula: str, source: Source) -> Source:
+    """With the lagged columns that a formula reads."""
+    left, right, *_ = _named_columns(formula)
+    return with_lags(source, [*left, *right]) if "lag(" in "".join(left + right) else source
 
 
 def specify(
@@ -48,7 +55,7 @@ def specify(
     indexes: tuple[str, ...] = ()
     if has_dot:
         taken, as_typed = set(map(source.resolve, (*used, *declared))), {source.resolve(name): name for name in right}
-        others = [name for name in source.names if name not in taken]
+        others = [name for name in source.names if name not in taken and not (name in right and lag_of(name)[1])]
         indexes = tuple(name for name in others if source.is_index(name) and name not in as_typed and not chosen)
         dot = tuple(as_typed.get(name, name) for name in others if name not in indexes)
         if len(dot) > MOST_COLUMNS:
@@ -80,7 +87,7 @@ def learn_design(spec: ModelSpec, source: Source) -> Design:
             elif shortfall := node.function.shortfall(state):
                 raise BetahatError(f"{node.text} {shortfall}.")
             else:
-                learned[node.text] = state
+                learned[node.text] = node.function.frozen(state)
         for test in tests:
             found[test].check(test)
         tests = []

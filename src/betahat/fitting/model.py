@@ -221,7 +221,7 @@ class Model:
         if variable in self.terms.responses and not self.terms.offsets:
             place = self.design.layout.dense + self.terms.responses.index(variable)
         if place is None:
-            return None
+            return self.design.spans.get(variable)
         scale = 1.0 if self.design.scale is None else self.design.scale[place]
         return float(self.moments.low[1 + place] / scale), float(self.moments.high[1 + place] / scale)
 

@@ -21,13 +21,18 @@ from betahat.columns import (
 from betahat.core.block import Array
 from betahat.core.combining import combine
 from betahat.core.coordinates import Coordinates
+from betahat.core.double import rounded
 from betahat.core.folds import joined
 from betahat.core.lazy import cached_property
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, listing
 from betahat.fitting.model import Model
+from betahat.formatting import counted
+from betahat.formula.evaluation import Evaluator
 from betahat.formula.model_matrix import missing_values, model_matrix
-from betahat.formula.syntax import name_node, unwrapped
+from betahat.formula.syntax import lag_of, name_node, unwrapped
+from betahat.formula.terms import Terms
 from betahat.sources.base import Source
+from betahat.sources.lags import with_lags
 from betahat.sources.result_tables import Picked
 from betahat.sources.views import conformed
 
@@ -104,6 +109,9 @@ class NewRows:
             low, high, values = moments.low[1 + index], moments.high[1 + index], block.column(index)
             slack = 1e-12 * (high - low)
             outside |= (values < low - slack) | (values > high + slack)
+        for argument, (low, high) in self.model.design.spans.items():
+            values = rounded(Evaluator(self.chunk, self.model.terms.types, self.model.design.learned).value(argument))
+            outside |= (values < low) | (values > high)
         return outside & ~self.left_out
 
 
@@ -157,7 +165,23 @@ def _with_century(model: Model, name: str, found: ColumnType) -> ColumnType:
 
 
 def as_fitted(model: Model, source: Source, names: Sequence[str], every_row: bool = False) -> Source:
-    """A source with the named columns read as the model's were."""
+    """A source with the named columns read as the model's were. Lags that it lacks are taken from its own rows."""
+    if lags := [name for name in names if lag_of(name)[1] and not source.has(name)]:
+        bases = {lag_of(name)[0]: own for name, own in expected_types(model, lags).items()}
+        if not all(map(source.has, bases)):
+            raise BetahatError(history_needed(model.terms))
+        source = with_lags(conformed(source, bases, every_row), lags)
     if source.from_arrays and not model.terms.has_meanings:
         return source
     return conformed(source, expected_types(model, names), every_row)
+
+
+def history_needed(terms: Terms) -> str:
+    """What a prediction needs of earlier rows, if anything."""
+    if not (lags := [name for name in terms.predictors if lag_of(name)[1]]):
+        return ""
+    bases, periods = zip(*map(lag_of, lags), strict=True)
+    return (
+        f"A prediction needs {listing(dict.fromkeys(bases))} for the {counted(max(periods), 'period')} before. "
+        f"Put those rows among the new ones, or give the columns {listing(lags)}."
+    )

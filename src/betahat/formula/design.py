@@ -201,10 +201,16 @@ class Design:
         return self.units[self.columns][:, None] * self.response_units
 
     @cached_property
+    def spans(self) -> dict[Node, tuple[float, float]]:
+        """The fitted range of each spline's argument."""
+        found = ((node.parts[0], node.function.span(self.learned[node.text])) for node in self.terms.learned)
+        return {argument: span for argument, span in found if span}
+
+    @cached_property
     def watched(self) -> list[int]:
         """The dense columns whose ranges define extrapolation: a square is none if its variable itself is there."""
         monotone = [numeric for numeric in self.dense if _is_monotone(numeric)]
-        covered = set().union(*map(_names, monotone))
+        covered = set().union(*map(_names, monotone), *(node.names() for node in self.spans))
         others = [numeric for numeric in self.dense if not _names(numeric) <= covered]
         return [self.dense[numeric] for numeric in (*monotone, *others)]
 

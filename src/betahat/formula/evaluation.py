@@ -24,6 +24,7 @@ from betahat.core.double import Number, rounded, widen
 from betahat.errors import BetahatError
 from betahat.formula.comparisons import comparable, is_comparison, level_test
 from betahat.formula.syntax import Node, unwrapped
+from betahat.times import datetimes, days, rezoned
 
 _OPERATORS = {
     "+": operator.add, "-": operator.sub, "<": operator.lt, "<=": operator.le,
@@ -79,7 +80,7 @@ class Evaluator:
 
     def columns(self, variable: Node) -> list[Number]:
         if variable.text not in self._known and variable.kind == "call":
-            argument, learned = self.value(variable.parts[0]), self.learned.get(variable.text)
+            argument, learned = self._argument(variable), self.learned.get(variable.text)
             self._known[variable.text] = variable.function.columns(argument, learned, self.product)
         elif variable.text not in self._known:
             self._known[variable.text] = [self.value(variable)]
@@ -100,7 +101,7 @@ class Evaluator:
             )
         if is_comparison(node):
             return self._compare(node)
-        first = self.value(node.parts[0])
+        first = self._argument(node)
         if node.kind == "negate":
             return -first
         if node.kind == "power":
@@ -108,6 +109,12 @@ class Evaluator:
         if node.kind == "chain":
             return reduce(self._step, zip(node.value, node.parts[1:], strict=True), first)
         return node.function.columns(first, self.learned.get(node.text), self.product)[0]
+
+    def _argument(self, node: Node) -> Any:
+        values = self.value(node.parts[0])
+        if node.function.reads_clock and (zone := self.types[unwrapped(node.parts[0]).value].zone) is not None:
+            return days(rezoned(datetimes(values), zone, None))
+        return values
 
     def _step(self, total: Number, following: tuple[str, Node]) -> Number:
         sign, value = following[0], self.value(following[1])

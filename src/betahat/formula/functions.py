@@ -1,7 +1,7 @@
 """The functions that a formula may call. Each kind is a class, and nothing else knows one by its name."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -11,10 +11,13 @@ from betahat.core.block import Array
 from betahat.core.double import Number, rounded
 from betahat.errors import FormulaError
 from betahat.formula.polynomials import Recurrence
-from betahat.limits import MOST_DEGREE
+from betahat.formula.splines import Distribution, Spline
+from betahat.limits import MOST_COLUMNS, MOST_DEGREE, MOST_PERIODS, MOST_SPLINE_COLUMNS
+from betahat.times import datetimes
 
 Multiply = Callable[[Number, Number], Number]  # in the precision of the route
 
+_DATE_PARTS = {"year": ("Y", 1970, 0), "month": ("M", 1, 12), "weekday": ("D", 1, 7), "hour": ("h", 0, 24)}
 _RECURRENCE_KEYS = ("degree", "rows", "origin", "centres", "widths")
 
 
@@ -30,6 +33,7 @@ class Function:
     restates = False  # whether its columns only restate its argument, or powers of it
     is_learned = False  # whether it needs figures from all the rows, which are then frozen
     forms_products = False  # to which the precise route gives more digits
+    reads_clock = False  # whether its argument is a date, which it gets in the column's own time
     inverse: Callable[[Array], Array] | None = None  # that takes a response back to its own units
     explanation = ""  # for a derivation
 
@@ -50,11 +54,21 @@ class Function:
         """What the rows lacked, if what was learned will not do."""
         return ""
 
+    def frozen(self, state: Any) -> Any:
+        """What the design keeps of that state."""
+        return state
+
+    def span(self, learned: Any) -> tuple[float, float] | None:
+        """Of its argument in the rows used, if its columns' own ranges do not show that."""
+        return None
+
     def to_json(self, learned: Any) -> Any:
         """As the model file holds it."""
+        return learned
 
     def from_json(self, stored: Any) -> Any:
         """The reverse of `to_json`."""
+        return stored
 
 
 class Identity(Function):
@@ -121,12 +135,10 @@ class Poly(Scale):
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         super().__init__(name, options)
-        degree, raw = options.get("degree", 1), options.get("raw", False)
-        if degree not in range(1, MOST_DEGREE + 1):
-            raise FormulaError(f"The degree of poly() must be a whole number from 1 to {MOST_DEGREE}.")
+        degree, raw = _whole_number(name, "degree", options.get("degree", 1), MOST_DEGREE), options.get("raw", False)
         if raw not in (True, False):
             raise FormulaError("raw= is True or False.")
-        self.width, self.is_learned, self.forms_products = int(degree), not raw, bool(raw)
+        self.width, self.is_learned, self.forms_products = degree, not raw, bool(raw)
         self.explanation = "" if raw else "The columns of poly() are combinations of powers, chosen to be uncorrelated."
 
     def names(self, label: str) -> list[str]:
@@ -138,7 +150,87 @@ class Poly(Scale):
         return list(accumulate([values] * self.width, multiply))
 
 
+def _whole_number(name: str, option: str, value: Any, most: int, least: int = 1) -> int:
+    if value not in range(least, most + 1):
+        raise FormulaError(f"The {option} of {name}() must be a whole number from {least} to {most}.")
+    return int(value)
+
+
+class NaturalSpline(Function):
+    """What it learns is its knots, with the ends."""
+
+    takes = ("df",)
+    stands_alone = restates = is_learned = True
+    explanation = "The columns of a spline are smooth curves in its variable, whose sum can bend where the data does."
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.width = _whole_number(name, "df", options.get("df", 1), MOST_SPLINE_COLUMNS)
+
+    def names(self, label: str) -> list[str]:
+        return [f"{label}[{number}]" for number in range(1, self.width + 1)]
+
+    def learn(self, values: Array, counts: Array) -> Distribution:
+        return Distribution.of(values, counts)
+
+    def shortfall(self, state: Distribution) -> str:
+        return "" if state.least < state.greatest else "needs at least 2 distinct values among the rows used"
+
+    def frozen(self, state: Distribution) -> tuple[float, ...]:
+        return state.knots(self.width - 1)
+
+    def span(self, learned: tuple[float, ...]) -> tuple[float, float]:
+        return learned[0], learned[-1]
+
+    def columns(self, values: Number, learned: tuple[float, ...], multiply: Multiply) -> list[Number]:
+        return list(_spline(learned, 3, True).columns(rounded(values)))
+
+
+_spline = lru_cache(maxsize=64)(Spline.of)
+
+
+class DatePart(Function):
+    """Weekdays run from 1 for Monday. All but the year are factors."""
+
+    NAMES = ("year", "month", "weekday", "hour")
+    reads_clock = True
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.is_factor, self.is_monotone = name != "year", name == "year"
+
+    def columns(self, values: Number, learned: Any, multiply: Multiply) -> list[Number]:
+        unit, first, period = _DATE_PARTS[self.name]
+        count = datetimes(np.nan_to_num(rounded(values))).astype(f"M8[{unit}]").view(np.int64)
+        count = count + 3 if unit == "D" else count  # 1970 began on a Thursday
+        return [(count % period if period else count) + first + 0 * rounded(values)]
+
+
+class Season(Function):
+    """The place of a count of time within a cycle."""
+
+    takes, is_factor = ("period",), True
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.period = _whole_number(name, "period", options.get("period"), MOST_COLUMNS, 2)
+
+    def columns(self, values: Number, learned: Any, multiply: Multiply) -> list[Number]:
+        return [(np.floor(rounded(values) + 0.5) - 1) % self.period + 1]
+
+
+class Shift(Identity):
+    """The parser turns its argument into one of columns from earlier rows."""
+
+    takes = ("k",)
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.periods = _whole_number(name, "number of periods", options.get("k", 1), MOST_PERIODS, -MOST_PERIODS)
+
+
 NOT_A_CALL = Function("", {})
 FUNCTIONS: dict[str, type[Function]] = dict.fromkeys(Elementwise.NAMES, Elementwise)
 FUNCTIONS |= {"C": Category, "factor": Category, "center": Center, "scale": Scale, "poly": Poly}
-FUNCTIONS |= {"I": Identity, "offset": Offset}
+FUNCTIONS |= {"I": Identity, "offset": Offset, "ns": NaturalSpline, "season": Season, "lag": Shift, "diff": Shift}
+FUNCTIONS |= dict.fromkeys(DatePart.NAMES, DatePart)

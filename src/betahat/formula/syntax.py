@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
 from betahat.errors import FormulaError, suggestion
-from betahat.formula.functions import FUNCTIONS, NOT_A_CALL, Function
-from betahat.limits import MOST_FORMULA_LENGTH, MOST_NESTING
+from betahat.formula.functions import FUNCTIONS, NOT_A_CALL, Function, Shift
+from betahat.limits import MOST_FORMULA_LENGTH, MOST_NESTED_SHIFTS, MOST_NESTING
 
 _PLAIN_NAME = r"(?:[^\W\d]|\.+[^\W\d])[\w.]*"
 _TOKEN = re.compile(
@@ -20,6 +20,7 @@ _TOKEN = re.compile(
       | (?P<sign>\*\*|[<>=!]=|[-+*/:^~(),.<>=]) | (?P<end>\Z) | (?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
+_LAGGED = re.compile(rf"lag\(({_PLAIN_NAME}|`(?:[^`\\]|\\.)+`)(?:, (-?[0-9]+))?\)", re.DOTALL)
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _BINDING = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
 _OTHER_SPELLINGS = {"baseline": "base", "ref": "base", "reference": "base"}
@@ -96,13 +97,14 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, shift: int = 0) -> None:
+        """With a `shift`, each name stands for its column so many periods earlier."""
         if len(text) > MOST_FORMULA_LENGTH:
             raise FormulaError(
                 f"The formula has {len(text):,} characters, and the limit is {MOST_FORMULA_LENGTH:,}. "
                 "A dot stands for all other columns, as in 'y ~ .'."
             )
-        self.text, self.depth = text, 0
+        self.text, self.depth, self.shift, self.open_shifts = text, 0, shift, 0
         matches = ((match, match.lastgroup or "") for match in _TOKEN.finditer(text.rstrip()))
         self.tokens = (_Token(kind, match[kind], match.start(kind)) for match, kind in matches)
         self.token = _Token("", "", 0)
@@ -171,7 +173,8 @@ class _Parser:
         if kind == "name" and self.at("("):
             return self.call(text, position)
         if kind in ("name", "quoted"):
-            return name_node(re.sub(r"\\([`\\])", r"\1", text[1:-1]) if kind == "quoted" else text, position)
+            name = re.sub(r"\\([`\\])", r"\1", text[1:-1]) if kind == "quoted" else text
+            return _lagged_node(name, self.shift, position)
         if kind == "number":
             return Node(text, kind, float(text), position=position)
         if kind == "string":
@@ -186,8 +189,13 @@ class _Parser:
         if name not in FUNCTIONS:
             refuse(self.text, position, f"A formula has no function {name!r}. {suggestion(name, FUNCTIONS)}")
         parts: list[Node] = []
+        shift, is_shift = self.shift, FUNCTIONS[name] is Shift
+        self.open_shifts += is_shift
+        if self.open_shifts > MOST_NESTED_SHIFTS:
+            refuse(self.text, position, f"lag() and diff() nest at most {MOST_NESTED_SHIFTS} deep.")
         while not parts or self.at(","):
             self.advance()
+            self.shift = 0 if parts else shift  # an option is no column
             part = self.expression()
             if part.kind == "name" and self.at("="):
                 self.advance()
@@ -195,16 +203,18 @@ class _Parser:
                 part = Node(f"{part.text}={given.text}", "keyword", part.value, (given,), part.position)
             parts.append(part)
         self.expect(")", "A closing parenthesis is missing here.")
+        self.shift, self.open_shifts = shift, self.open_shifts - is_shift
         options = self.options(name, parts[1:])
         if parts[0].kind == "keyword":
             refuse(self.text, parts[0].position, f"{name}() takes a column first. To compare, write ==.")
-        if FUNCTIONS[name].is_learned and not parts[0].names():
+        if (FUNCTIONS[name].is_learned or is_shift) and not parts[0].names():
             refuse(self.text, position, f"{name}() takes a column.")
         try:
             function = FUNCTIONS[name](name, options)
         except FormulaError as error:
             refuse(self.text, position, str(error))
-        return Node(f"{name}({', '.join(part.text for part in parts)})", "call", name, tuple(parts), position, function)
+        call = Node(f"{name}({', '.join(part.text for part in parts)})", "call", name, tuple(parts), position, function)
+        return _shifted(call, function.periods) if isinstance(function, Shift) else call
 
     def options(self, function: str, parts: list[Node]) -> dict[str, Any]:
         """The arguments after a call's first, by name."""
@@ -223,6 +233,34 @@ class _Parser:
             else:
                 refuse(self.text, part.position, f"{name}= takes a plain value, such as 2, True or 'text'.")
         return found
+
+
+def _shifted(call: Node, periods: int) -> Node:
+    """A call of lag() or diff(), as arithmetic on lagged columns."""
+    now = call.parts[0]
+    if call.value == "lag" and now.kind == "name":
+        return _lagged_node(now.value, periods, call.position)
+    then = _Parser(now.text, periods).expression()
+    change = Node(f"({now.text}) - ({then.text})", "chain", ("-",), (now, then), call.position)
+    return replace(call, parts=(then if call.value == "lag" else change,))
+
+
+def _lagged_node(name: str, periods: int, position: int) -> Node:
+    """A lagged column goes by the text of its call, and the source must supply it."""
+    if not periods:
+        return name_node(name, position)
+    name, earlier = lag_of(name)
+    if not (periods := periods + earlier):
+        return name_node(name, position)
+    text = f"lag({quote(name)}{'' if periods == 1 else f', {periods}'})"
+    return Node(text, "name", text, position=position)
+
+
+def lag_of(name: str) -> tuple[str, int]:
+    """The column that a name is a lag of, and by how many periods; 0 for any other name."""
+    if not (name.startswith("lag(") and (parts := _LAGGED.fullmatch(name))):
+        return name, 0
+    return parse_expression(parts[1]).value, int(parts[2] or 1)
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.formula.algebra import Term, check_arithmetic, expand
 from betahat.formula.comparisons import is_comparison, level_test
+from betahat.formula.functions import Category
 from betahat.formula.syntax import Node, name_node, parse_formula, refuse, unwrapped
 
 
@@ -69,6 +70,14 @@ class Terms(Sequence[Term]):
         self.expressions = (*variables, *self.offsets, *self.responses)
         nodes = [node for expression in self.expressions for node in expression.walk()]
         self.learned = list(dict.fromkeys(node for node in nodes if node.function.is_learned))
+        for node in nodes:
+            argument = unwrapped(node.parts[0]) if node.function.reads_clock else None
+            if argument and (argument.kind != "name" or self.kinds[argument.value] not in ("date", "empty")):
+                refuse(
+                    spec.formula,
+                    node.position,
+                    f"{node.value}() takes a column of dates, and {argument.label} is none.",
+                )
         self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
         self.level_tests = list(dict.fromkeys(filter(None, (level_test(node, self.types) for node in nodes))))
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
@@ -156,18 +165,26 @@ class Terms(Sequence[Term]):
         found = (variable for term, full in coded for variable in term if variable not in full)
         return list(filter(self.is_factor, dict.fromkeys(found)))
 
-    def formula_with(self, transform: str | None = None, add: Sequence[str] = (), drop: Sequence[Term] = ()) -> str:
-        """The formula with a function of its left side, and with more or fewer terms."""
-        left, right = self.responses[0].text, parse_formula(self.spec.formula)[1].text
-        if drop and self.spec.dot:
-            right = " - ".join((right, *map(term_text, drop)))
-        elif drop:
-            right = " + ".join(self._parts(drop))
+    def formula_with(
+        self,
+        transform: str | None = None,
+        add: Sequence[str] = (),
+        drop: Sequence[Term] = (),
+        swap: Sequence[tuple[Node, str]] = (),
+    ) -> str:
+        """The formula with a function of its left side, more or fewer terms, and other text for some variables."""
+        left, right, texts = self.responses[0].text, parse_formula(self.spec.formula)[1].text, dict(swap)
+        if self.spec.dot:
+            changed = [term for term in self._terms if term not in drop and texts.keys() & set(term)]
+            right = " - ".join((right, *map(term_text, (*drop, *changed))))
+            add = [*(term_text(term, texts) for term in changed), *add]
+        elif drop or swap:
+            right = " + ".join(self._parts(drop, texts))
         right = " + ".join(part for part in (right, *add) if part)
         return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}"
 
-    def _parts(self, drop: Sequence[Term] = ()) -> list[str]:
-        terms = [term_text(term) for term in self._terms if term not in drop]
+    def _parts(self, drop: Sequence[Term] = (), texts: Mapping[Node, str] | None = None) -> list[str]:
+        terms = [term_text(term, texts) for term in self._terms if term not in drop]
         return [*([] if self.intercept else ["0"]), *terms, *(offset.text for offset in self.offsets)]
 
     @cached_property
@@ -176,13 +193,13 @@ class Terms(Sequence[Term]):
         return f"{self.responses[0].text} ~ {' + '.join(self._parts()) or '1'}"
 
 
-def term_text(term: Term) -> str:
-    return ":".join(variable.text for variable in term)
+def term_text(term: Term, texts: Mapping[Node, str] | None = None) -> str:
+    return ":".join((texts or {}).get(variable, variable.text) for variable in term)
 
 
 def variable_label(variable: Node) -> str:
     """`C(cyl)` shows as `cyl`."""
-    return (variable.parts[0] if variable.function.is_factor else variable).label
+    return (variable.parts[0] if isinstance(variable.function, Category) else variable).label
 
 
 def term_label(term: Term) -> str:
