@@ -8,7 +8,7 @@ from benchmarks.timing import machine
 from betahat.core.kernels.machine_code import KERNELS
 
 TIMINGS = ("fitting", "cold", "inference", "scale", "sweep")
-OTHERS = ("billion", "accuracy", "aa_tests", "calibration")
+OTHERS = ("billion", "accuracy", "aa_tests", "calibration", "diagnoses", "honesty")
 
 if __name__ == "__main__":
     names, sys.argv[1:] = sys.argv[1:] or TIMINGS, []

@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 
 import betahat as bh
+from benchmarks.real_data import problems
 
 FOLDS = 5
 
@@ -46,3 +47,46 @@ def coverage(problem, rows, runs=300):
                 held.append([(fit.conf_int()[:, 0] <= truth) & (truth <= fit.conf_int()[:, 1]) for fit in fits])
                 robust.append(fits[0].cov == "HC3")
     return *np.mean(held, axis=0)[:, 1:].mean(axis=1), np.mean(robust)
+
+
+def next_step_errors(problem):
+    """Per fold with a new formula: its held-out squared errors in the response's own units, and the old one's."""
+    for train, test in folds(problem):
+        fit = bh.ols(problem.formula, train)
+        if (step := fit.check().next_step) is not None and step.formula != fit.formula and "diff(" not in step.formula:
+            with contextlib.suppress(bh.BetahatError):  # a new row may have no logarithm
+                table = bh.ols(step.formula, train).predict_interval(test, unknown="missing")
+                errors = (
+                    np.array([table.get("median", table.prediction), fit.predict(test, "missing")]) - test.y.to_numpy()
+                )
+                yield np.square(errors[:, np.isfinite(errors).all(axis=0)]).sum(axis=1)
+
+
+def _print_table(header, rows):
+    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |")
+
+
+def _percents(shares):
+    return [f"{share:.1%}" for share in shares]
+
+
+def main():
+    populations = list(problems(40, 2000, 30_000))
+    means = {rows: np.mean([coverage(own, rows) for own in populations], axis=0) for rows in (100, 1000)}
+    header = [f"Rows drawn from {len(populations)} sets", "Default", "Classical", "Switched to HC3"]
+    _print_table(header, ([f"{rows:,}", *_percents(own)] for rows, own in means.items()))
+    sets = list(problems(300, 100, 3000))
+    measures = np.array(list(map(range_measures, sets)))
+    covered, score = _percents(measures[:, :4].mean(axis=0)), np.exp(np.log(measures[:, 4]).mean())
+    rows = ["Default", *covered[::2], f"{score:.3f}"], ["Textbook", *covered[1::2], "1"]
+    _print_table([f"95% ranges on {len(sets)} sets", "Covered", "In the top fifth", "Interval score"], rows)
+    errors = [np.array(found) for own in sets if (found := list(next_step_errors(own)))]
+    each = {"Set": np.array([own.sum(axis=0) for own in errors]), "Fold": np.concatenate(errors)}
+    ratios = {name: np.sqrt(own[:, 0] / own[:, 1]) for name, own in each.items()}
+    rows = (
+        [name, f"{len(own):,}", f"{np.median(own):.2f}", *_percents((own > bar).mean() for bar in (1 + 1e-9, 1.05, 2))]
+        for name, own in ratios.items()
+    )
+    _print_table(["New formulas, by", "Count", "Median ratio", "Worse", "By over 5%", "Twice as bad"], rows)

@@ -103,7 +103,7 @@ def test_a_new_check_is_one_function(monkeypatch, tmp_path):
 
     monkeypatch.setitem(CHECKS, "size", lambda trials: Size("problem", {"rows": trials.model.n}))
     fit = bh.ols("price ~ sq_ft", SALES)
-    assert "Size: problem. Measured: rows 120." in str(fit.summary())
+    assert "Size: problem. Measured: rows 120." in str(fit.check())
     assert "Measured: rows 120." in fit.report(tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -72,7 +72,9 @@ def explained(data):
 
 
 RESULTS = {
-    "learned": lambda data: bh.ols("y ~ poly(x, 3) + scale(z)*g + I(arm == 'yes')", data, weights="w").coef,
+    "learned": lambda data: (
+        bh.ols("y ~ poly(x, 3) + scale(z)*g + ns(w, df=3) + I(arm == 'yes')", data, weights="w").coef
+    ),
     "precise": errors("y ~ x + I(x^2)"),
     "groups": lambda data: bh.ols_by("y ~ z + arm", data, ["g", "year"])["estimate"].to_numpy(),
     "HC3": errors("y ~ x + lone + last + C(firm)", cov="HC3"),

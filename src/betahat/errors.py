@@ -6,6 +6,10 @@ from collections.abc import Callable, Iterable
 class BetahatError(ValueError):
     """Base of every error that input causes. The message names the cause and the way out."""
 
+    def _render_traceback_(self) -> list[str]:
+        """All that a notebook shows, since the fault lies in the input and not in the frames between."""
+        return f"{type(self).__name__}: {self}".splitlines()
+
 
 class FormulaError(BetahatError):
     """A formula that the grammar refuses. The message points at the place."""

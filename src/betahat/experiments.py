@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,17 @@ def effect(
     notes += adjusted.notes(unadjusted)
     shared = {"n_left_out": model.counts.rows - model.counts.used, "notes": " ".join(notes)}
     rows = [adjusted.row(arm, unadjusted) | shared for arm in adjusted.means if arm != adjusted.control]
-    return make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
+    table = make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
+    # A notebook shows this table in words, and any table made from it as usual.
+    object.__setattr__(table, "_repr_html_", partial(_as_html, rows, outcome, texts, level))
+    return table
+
+
+def _as_html(*described: Any) -> str:
+    from betahat.present.page import Page
+    from betahat.present.tables import effect_parts
+
+    return Page(effect_parts(*described))._repr_html_()
 
 
 def _gaps(formula: str, source: Source, names: Sequence[str]) -> dict[str, Gaps]:

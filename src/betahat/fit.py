@@ -244,8 +244,9 @@ class Fit(Generic[AnyTable, PerResponse]):
         A matrix L, with a column per coefficient, tests `L @ coef = 0`.
         """
         from betahat.inference.hypotheses import test_hypothesis
+        from betahat.present.tables import ShownTest
 
-        return test_hypothesis(self._analysis.single("test()"), hypothesis, level)
+        return ShownTest(**vars(test_hypothesis(self._analysis.single("test()"), hypothesis, level)))
 
     def anova(self, type: Literal[1, 2] = 2) -> AnyTable:
         """A row per term, then the residuals: `term`, `df`, `sum_sq`, `f`, `p`.
@@ -323,7 +324,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         return make_table(columns, analysis.as_pandas or source.pandas_index is not None, source.pandas_index)
 
     def check(self) -> Checks:
-        """Test the six assumptions. Each `checks[name]` has a `status`, a `message` and perhaps a `remedy`."""
+        """Test the six assumptions. Each `checks[name]` is a verdict, and `next_step` is the one thing to do first."""
         return self._checks
 
     @cached_property

@@ -87,7 +87,10 @@ def ols(
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags}
     given |= {"missing": missing, "client": client}
     options = {name: value for name, value in given.items() if value is not None}
-    return Fit(fit_arguments(formula, data, intercept, options))
+    try:
+        return Fit(fit_arguments(formula, data, intercept, options))
+    except BetahatError as error:  # the fault lies in the input, so the frames below would only bury the message
+        raise error.with_traceback(None) from error.__cause__
 
 
 def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, Any], precise: bool = False) -> Analysis:

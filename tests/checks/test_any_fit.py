@@ -10,6 +10,8 @@ import pytest
 from reference import HOUSES, SMALL, assert_close
 
 import betahat as bh
+from betahat.present.page import Page
+from betahat.present.verdicts import verdict_parts
 from betahat.sources.memory import Frame
 
 FORMULAS = [
@@ -64,9 +66,12 @@ def test_every_fit_gets_verdicts_and_remedies_that_run(base, formula, n):
         assert "nan" not in str(checks).split()
         assert checks.diagnostics.statistics.keys() >= {"reset", "jarque_bera"}
         for verdict in checks.values():
-            assert verdict.remedy is None or verdict.status == "problem"
+            assert verdict.remedy is None or verdict.status == "problem" or verdict.allowed_for
             if verdict.remedy is not None and not verdict.rows:
                 bh.ols(verdict.remedy.formula, data, **verdict.remedy.options)
+        if checks.next_step is not None:
+            bh.ols(checks.next_step.formula, data, **checks.next_step.options)
+        assert len(str(Page(verdict_parts(checks))).splitlines()) <= 20
         if fit.df_resid and not np.isnan(fit.coef).any():
             ranges = fit.predict_interval(data, spread="varying")
             assert (ranges["high"] - ranges["low"]).is_finite().all()

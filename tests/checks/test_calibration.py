@@ -83,4 +83,4 @@ def test_the_varying_range_covers_the_wide_end_of_the_fan():
 )
 def test_textbook_data_gets_the_textbook_verdict(file, formula, problems):
     checks = bh.ols(formula, DATA / "r" / f"{file}.csv").check()
-    assert {name for name, verdict in checks.items() if verdict.status == "problem"} == problems
+    assert {name for name, verdict in checks.items() if verdict.status == "problem" or verdict.allowed_for} == problems

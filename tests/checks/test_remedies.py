@@ -16,8 +16,8 @@ from betahat.present.verdicts import verdict_parts
 
 SHAPES = {
     "square": (lambda d: d["y"] + 0.3 * d["x"] ** 2, "y ~ x + z + I(x^2)"),
-    "logarithm": (lambda d: 6 * np.log(d["x"]) + d["z"] + d["e"], "y ~ z + log(x)"),
-    "plateau": (lambda d: 3 * np.minimum(d["x"], 6) + d["z"] + 0.2 * d["e"], "y ~ x + z + abs(x - 6)"),
+    "logarithm": (lambda d: 6 * np.log(d["x"]) + d["z"] + d["e"], "y ~ log(x) + z"),
+    "plateau": (lambda d: 3 * np.minimum(d["x"], 6) + d["z"] + 0.2 * d["e"], "y ~ x + z + pmax(x - 6, 0)"),
     "interaction": (lambda d: d["y"] + 0.5 * d["x"] * d["z"], "y ~ x + z + x:z"),
     "growth": (lambda d: np.exp(0.3 * d["x"] + 0.2 * d["z"] + 0.2 * d["e"]), "log(y) ~ x + z"),
 }
@@ -66,15 +66,15 @@ def test_a_curve_is_mended_in_any_units(base, problems, origin, unit):
 
 def test_a_fan_gets_robust_errors_and_keeps_the_other_options(base, problems):
     data = fan(base()) | {"w": np.linspace(1, 1.2, 300)}
-    fit = bh.ols("y ~ x + z", data, weights="w")
+    data["y"] += data["e"] * data["x"] ** 3 / 20
+    fit = bh.ols("y ~ x + z", data, weights="w", cov="classical")
     remedy = fit.check()["homoscedasticity"].remedy
     assert remedy.options == {"weights": "w", "cov": "HC3"}
     robust = applied(remedy, data)
     assert_close([change[2:] for change in remedy.intervals], np.hstack((fit.conf_int(), robust.conf_int())))
     assert not problems(robust)
-    assert robust.check().diagnostics.spread_varies
     assert robust.check()["homoscedasticity"].allowed_for
-    assert 'spread="varying"' in robust.check()["homoscedasticity"].message
+    assert bh.ols("y ~ x + z", data, weights="w").check()["homoscedasticity"].allowed_for
 
 
 def test_proportional_errors_get_a_log_response(base, problems):
@@ -117,7 +117,8 @@ def test_the_moves_are_those_of_a_refit_without_the_rows(base, formula, options)
 def test_a_near_copy_is_dropped(base, problems):
     data = base()
     data["twin"] = data["x"] + 0.2 * np.random.default_rng(7).normal(size=300)
-    fit = bh.ols("y ~ twin + x + z", data)
+    assert bh.ols("y ~ twin + x + z", data).check().next_step is None  # the first predictor is the one under study
+    fit = bh.ols("y ~ x + twin + z", data)
     verdict = fit.check()["collinearity"]
     assert set(verdict.columns) == {"x", "twin"}
     assert_close(verdict.figures["vif"], fit.vif()["gvif"].max())
@@ -128,9 +129,9 @@ def test_long_tails_get_ranges_from_the_actual_errors(base):
     data, rng = base(5000), np.random.default_rng(0)
     data["y"] = data["x"] + rng.standard_t(4, 5000)
     fit = bh.ols("y ~ x", data)
-    spread = fit.check()["normality"].remedy.spread
+    assert fit.check()["normality"].allowed_for
     for level, quantile in ((0.5, 0.7407), (0.99, 4.604)):  # of t on 4 degrees of freedom
-        ranges = fit.predict_interval({"x": 5.0}, level, spread=spread)
+        ranges = fit.predict_interval({"x": 5.0}, level)
         assert_close((ranges["high"] - ranges["low"]) / 2, [quantile], rtol=0.1)
 
 
@@ -138,18 +139,18 @@ def test_long_tails_get_ranges_from_the_actual_errors(base):
 def test_printed_lines_run_whatever_the_names(base, tmp_path, fault):
     data, name = base(), 'it\'s $(a) "b" `c` \\'
     data = {"linearity": data | {"y": data["y"] + (data["x"] - 5) ** 2}, "homoscedasticity": fan(data)}.get(fault, data)
+    data["y"] += data["e"] * data["x"] ** 3 / 20 * (fault == "homoscedasticity")
     data["y"][5] += 100 * (fault == "influence")
     pl.DataFrame({"y": data["y"], name: data["x"]}).write_parquet(path := tmp_path / "my sales.parquet")
-    checks = bh.ols("y ~ .", path).check()
+    checks = bh.ols("y ~ .", path, cov="classical").check()
     remedy = checks[fault].remedy
     expected = applied(remedy, path)
     (line,) = python_lines(checks.diagnostics, remedy)
     assert line in str(checks)
     assert_close(eval(line, {"bh": bh, "np": np}).se, expected.se)
-    if fault != "influence":
-        (line,) = shell_lines(checks.diagnostics, remedy)
-        terms = json.loads(run(*shlex.split(line)[1:], "--json").out)["terms"]
-        assert_close([term["se"] for term in terms], expected.se)
+    (line,) = shell_lines(checks.diagnostics, remedy)
+    terms = json.loads(run(*shlex.split(line)[1:], "--json").out)["terms"]
+    assert_close([term["se"] for term in terms], expected.se)
 
 
 def test_printed_lines_run_for_arrays(base, problems):
@@ -173,5 +174,5 @@ def test_prices_get_logarithms_on_both_sides(base, problems):
     area = 1500 * np.exp(0.4 * data["z"])
     data |= {"area": area, "price": 300 * area**0.9 * np.exp(0.01 * data["x"] + 0.2 * data["e"])}
     remedy = bh.ols("price ~ area + x", data).check()["homoscedasticity"].remedy
-    assert remedy.formula == "log(price) ~ x + log(area)"
+    assert remedy.formula == "log(price) ~ log(area) + x"
     assert not problems(applied(remedy, data))

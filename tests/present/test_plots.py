@@ -46,7 +46,7 @@ def test_awkward_fits_can_be_drawn(kind, names):
 def test_each_panel_is_titled_with_its_verdict():
     titles = [axes.get_title("left") for axes in awkward("fan")[0].plot().axes]
     assert len(titles) == 6
-    assert [title for title in titles if not title.endswith("OK")] == ["✗ Equal spread: problem"]
+    assert [title for title in titles if not title.endswith("OK")] == ["✓ Equal spread: allowed for"]
     assert "cannot tell" in awkward("houses")[0].plot("normality").axes[0].get_title("left")
 
 

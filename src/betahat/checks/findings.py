@@ -9,7 +9,7 @@ import numpy as np
 from betahat.checks.thresholds import ENOUGH_DF
 from betahat.core.block import Array
 from betahat.formula.algebra import Term
-from betahat.inference.intervals import SpreadKind
+from betahat.formula.syntax import Node
 
 Status = Literal["ok", "problem", "unknown"]
 
@@ -56,12 +56,23 @@ class AllBut:
         return counts
 
 
+def leaving_out(options: Mapping[str, Any], length: int, rows: Sequence[int]) -> dict[str, Any]:
+    """The options with a count of zero for these rows, or as they were if no role is free to hold the counts."""
+    # Zero weights would make prediction ranges ask for weights, so frequencies come first.
+    is_hac = "lags" in options or str(options.get("cov")).upper() == "HAC"
+    for role in ("weights",) if is_hac else ("frequency", "weights"):
+        if isinstance(before := options.get(role, AllBut(length, ())), AllBut):
+            return {**options, role: AllBut(length, tuple(sorted({*before.positions, *rows})))}
+    return dict(options)
+
+
 class Rewrite(NamedTuple):
     """How a remedy's formula differs from the fit's."""
 
     transform: str | None = None  # of the response
-    added: Sequence[str] = ()
-    dropped: Sequence[Term] = ()
+    added: tuple[str, ...] = ()
+    dropped: tuple[Term, ...] = ()
+    swapped: tuple[tuple[Node, str], ...] = ()  # variables, each with the text that takes its place
 
 
 UNCHANGED = Rewrite()
@@ -74,11 +85,10 @@ class Remedy:
     formula: str
     options: Mapping[str, Any]
     rewrite: Rewrite = UNCHANGED
-    effect: tuple[float, ...] = ()  # sigma or R², before and after
+    effect: tuple[float, ...] = ()  # the error on rows left out, or R², before and after
     intervals: tuple[IntervalChange, ...] = ()  # for a robust covariance
     rows: tuple[int, ...] = ()  # the rows that it leaves out, as positions from 0
     moves: tuple[Move, ...] = ()  # without those rows, the furthest first
-    spread: SpreadKind | None = None  # for `predict_interval`, where the remedy lies in the ranges and not in the fit
     advice: str = ""  # in words, which `Checks` adds
 
 
@@ -91,14 +101,14 @@ class Finding:
     remedy: Remedy | None = None
     columns: tuple[str, ...] = ()  # the predictors at fault
     rows: tuple[int, ...] = ()  # the rows at fault, as positions from 0; messages count from 1
-    allowed_for: bool = False  # a fault was found, but the fit's own covariance allows for it
+    allowed_for: bool = False  # a fault was found, but the standard errors and ranges allow for it
 
 
 @dataclass(frozen=True, eq=False)
 class Unjudged(Finding):
     """A check that could not be made."""
 
-    reason: Literal["exact", "saturated", "otherwise exact", "codes", "frequencies", "unordered", "sorted"] = "exact"
+    reason: str = "exact"  # a key of the sentences for it
 
 
 def all_clear(df_resid: int, enough: int = ENOUGH_DF) -> Status:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.checks.sample import DiagnosticSample, Grouping, Predictor, evaluated, held_sample
+from betahat.checks.arrangement import DiagnosticSample
+from betahat.checks.entries import Grouping, Predictor, evaluated
+from betahat.checks.sample import held_sample
 from betahat.checks.search.shape import is_misshapen
 from betahat.checks.search.spread_pattern import find_spread, height_at
 from betahat.checks.thresholds import FEWEST_FOR_TAILS, MOST_TAIL_KNOTS, RANGE_LEVEL, ROWS_PER_TAIL_KNOT
@@ -87,6 +89,7 @@ def error_pattern(model: Model, reservoir: Reservoir) -> ErrorPattern:
     # Rows beyond a sample may lie somewhat further out than any in it.
     limits = _limits(model)._replace(most_leverage=drawn.coordinates.leverage().max() * (1 if drawn.complete else 3))
     sample = DiagnosticSample(model, drawn)
+    sample.spread_axes = sample.predictors  # a new row has no row number
     residual = drawn.std_residual[sample.rows]
     shown = sample.fair & np.isfinite(residual)
     if not (model.has_noise and shown.any()):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.checks.sample import DiagnosticSample
+from betahat.checks.arrangement import DiagnosticSample
 from betahat.core.block import Array
 from betahat.core.coordinates import NOTHING_LEFT
 from betahat.core.distributions import f_p_value
@@ -93,7 +93,7 @@ def dependence_inflation(pattern: Array, remainder: Array, follows: Array, group
     if own > 0 and own * own * pairs > 9:
         # The rows are dependent, and fitting the pattern has hidden part of that.
         own = min(max(own * (1 + 8 / pairs), neighbour_correlation(remainder + pattern, follows)), 0.999)
-    serial = own * neighbour_correlation(pattern, follows)
+    serial = own * neighbour_correlation(pattern, follows) if own * own * pairs > 2.7 else 0.0  # or it is chance
     return max(1.0, (1 + serial) / (1 - serial), *(_design_effect(pattern, remainder, codes) for codes in groupings))
 
 

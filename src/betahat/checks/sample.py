@@ -1,8 +1,8 @@
-"""A bounded sample of a fit's rows with its most extreme ones, from one pass; and that sample as the checks use it."""
+"""A bounded sample of a fit's rows with its most extreme ones, from one pass."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -10,20 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.checks.thresholds import EXTREME_ROWS, RUN, SAMPLE_ROWS
-from betahat.columns import Chunk, Column, Labels, end_to_end, labels_of, take
+from betahat.columns import Column, Labels, end_to_end, take
 from betahat.core.block import Array
 from betahat.core.coordinates import Coordinates
-from betahat.core.double import rounded
 from betahat.core.folds import joined
-from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
-from betahat.fitting.new_rows import NewRows
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.fitting.reservoir import HeldRows, Reservoir, uniform
-from betahat.formula.evaluation import Evaluator
-from betahat.formula.syntax import Node, name_node, unwrapped
-from betahat.formula.terms import variable_label
 from betahat.inference.deletion import row_measures
+from betahat.sources.base import Source
 
 _MOST_PIECES = 32
 
@@ -89,6 +84,10 @@ def held_sample(model: Model, reservoir: Reservoir) -> Sample:
     return DataPass(model, HeldRows(model.terms, chunk)).fold(partial(_choose, model, 0, observations)).whole()
 
 
+def every_row(model: Model, source: Source) -> Sample:
+    return DataPass(model, source).fold(partial(_choose, model, 0, 1.0)).whole()
+
+
 def _choose(model: Model, rows: int, observations: float, projection: Projection) -> _Draws:
     size, leverage = max(SAMPLE_ROWS, 3 * model.rank), projection.leverage
     copies = _copies(min(1.0, size / observations), projection)
@@ -143,111 +142,3 @@ def _some(column: Column, rows: Array) -> Column:
     if not isinstance(found, Labels) or len(found.labels) <= SAMPLE_ROWS:
         return found
     return found.only(np.bincount(found.codes, minlength=len(found.labels)) > 0)
-
-
-class Predictor(NamedTuple):
-    """A numeric predictor; or the weights, with no `variable`; or the fitted value, with no `node` either."""
-
-    variable: Node | None  # as the formula has it
-    node: Node | None  # without any poly(), center() or scale()
-    values: Array
-
-    @property
-    def label(self) -> str:
-        if self.node is None:
-            return "the fitted value"
-        return "the weight" if self.variable is None else self.node.label
-
-
-class Grouping(NamedTuple):
-    """A factor, with each observation's place among the design's levels."""
-
-    variable: Node
-    codes: Array
-    levels: int
-
-    @property
-    def label(self) -> str:
-        return variable_label(self.variable)
-
-
-def evaluated(model: Model, chunk: Chunk, nodes: Iterable[Node]) -> list[Array]:
-    """Expressions in the model's columns, evaluated on some rows."""
-    evaluator = Evaluator(chunk, model.terms.types, model.design.learned)
-    return [rounded(evaluator.value(node)) for node in nodes]
-
-
-class DiagnosticSample:
-    """A row with a frequency is repeated, so that no check has to know of frequencies. Arrays run over the entries."""
-
-    def __init__(self, model: Model, drawn: Sample) -> None:
-        self.model, self.drawn, self.complete = model, drawn, drawn.complete
-        self.rows = np.arange(len(drawn.positions)).repeat(np.maximum(drawn.copies, 1))
-        self.count, self.fair = len(self.rows), drawn.copies[self.rows] > 0
-        pick = self.rows if self.count > len(drawn.positions) else slice(None)
-        self.positions, self.residual = drawn.positions[pick], drawn.unit_residual[pick]
-        self.coordinates, self.root_weight = drawn.coordinates.take(pick), np.sqrt(drawn.weights[pick])
-        self.chunk = Chunk({name: take(column, pick) for name, column in drawn.columns.items()}, self.count)
-
-    @cached_property
-    def factors(self) -> list[Grouping]:
-        design, evaluator = self.model.design, Evaluator(self.chunk, self.model.terms.types, self.model.design.learned)
-        codes = {node: design.levels[node.text].codes(evaluator.labels(node), False) for node in design.terms.factors}
-        return [Grouping(node, own, design.size(node)) for node, own in codes.items()]
-
-    @cached_property
-    def predictors(self) -> list[Predictor]:
-        """One for a variable and all its powers; then any weights; then the fitted value, if it combines several."""
-        terms = self.model.terms
-        families: dict[frozenset[str], tuple[Node, Node]] = {}
-        numeric = sorted(terms.numeric, key=lambda variable: unwrapped(variable).kind == "power")
-        for variable in (*numeric, *terms.offsets):
-            node = unwrapped(variable)
-            while node.function.restates:
-                node = unwrapped(node.parts[0])
-            families.setdefault(frozenset(node.names()), (variable, node))
-        values = evaluated(self.model, self.chunk, (node for _, node in families.values()))
-        found = [Predictor(*families[names], values=column) for names, column in zip(families, values, strict=True)]
-        several, weights = len(found) + len(terms.factors) > 1, terms.spec.weights
-        if weights is not None and frozenset([weights]) not in families:
-            found.append(Predictor(None, node := name_node(weights), evaluated(self.model, self.chunk, [node])[0]))
-        if several:
-            # Predicted afresh, since the response less the residual breaks ties in step with the response.
-            found.append(Predictor(None, None, NewRows(self.model, self.chunk).predictions[0]))
-        return [predictor for predictor in found if predictor.values.min() < predictor.values.max()]
-
-    @cached_property
-    def ranks(self) -> Array:
-        """Predictors × entries, from −1 to 1, with ties sharing their mean."""
-        ranks = np.empty((len(self.predictors), self.count))
-        for predictor, out in zip(self.predictors, ranks, strict=True):
-            order = predictor.values.argsort()
-            ordered = predictor.values[order]
-            edges = np.flatnonzero(np.concatenate(([True], ordered[1:] != ordered[:-1], [True])))
-            out[order] = ((edges[1:] + edges[:-1]) / self.count - 1).repeat(edges[1:] - edges[:-1])
-        return ranks
-
-    @cached_property
-    def response(self) -> Array:
-        """The formula's left side, in the user's units."""
-        return evaluated(self.model, self.chunk, self.model.terms.responses)[0]
-
-    @cached_property
-    def clusters(self) -> list[Array]:
-        """For each way of clustering, a code per entry."""
-        columns = [self.chunk.columns[name] for name in self.model.spec.clusters]
-        return [labels_of(column).codes for column in columns]
-
-    @cached_property
-    def follows(self) -> Array:
-        """Whether each entry after the first comes straight after the one before it, among the rows used."""
-        if self.model.n > self.model.counts.used:  # counted rows have no order
-            return np.zeros(self.count - 1, bool)
-        if self.complete:
-            return np.ones(self.count - 1, bool)
-        return np.diff(self.positions // RUN) == 0
-
-
-def quantiles(values: Array, shares: Iterable[float]) -> Array:
-    """Like `np.quantile`, which is several times slower on few values."""
-    return np.interp(np.fromiter(shares, float) * (len(values) - 1), np.arange(len(values)), np.sort(values))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.checks.sample import DiagnosticSample
+from betahat.checks.arrangement import DiagnosticSample
 from betahat.checks.search.shape import shapiro_wilk
 from betahat.core.block import Array
 from betahat.core.distributions import f_p_value

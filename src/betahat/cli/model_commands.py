@@ -68,7 +68,7 @@ class Extras:
 
         if self.test:
             tests = [fit.test(hypothesis, level) for hypothesis in self.test]
-            yield "tests", list(map(asdict, tests)), tables.test_parts(tests, level)
+            yield "tests", list(map(asdict, tests)), tables.test_parts(tests)
         anova = None if self.anova is None else fit.anova(cast(Any, self.anova))
         for key, title, table in (
             ("anova", f"Analysis of variance, type {self.anova}", anova),
@@ -120,7 +120,7 @@ def fit(
     data, formula, more_values = split_at_formula(words) if predict else (*data_and_formula(words), [])
     source = reading.open(data)
     _check_outputs(source, pictures, save, out, extras.augment, extras.dfbetas)
-    with fitting.keywords() as keywords:
+    with fitting.keywords(source) as keywords:
         if by:
             asks_more = predict or save or pictures != Pictures() or extras != Extras()
             if asks_more or keywords.keys() & {"cov", "cluster", "lags"}:
@@ -162,7 +162,7 @@ def _described(fit: "Fit", new: "Source | None", extras: Extras, level: float, d
         parts += more_parts
     for key, value, more_parts in extras.results(fit, level):
         document[key], parts = value, parts + more_parts
-    return document | ({} if data is None else {"checks": fit.check().to_plain()}), parts + verdicts
+    return document | ({} if data is None else fit.check().to_plain()), parts + verdicts
 
 
 def _fit_groups(
@@ -207,13 +207,13 @@ def check(
     data, formula = data_and_formula(words)
     source = reading.open(data)
     _check_outputs(source, pictures)
-    with fitting.keywords() as keywords:
+    with fitting.keywords(source) as keywords:
         result = bh.ols(formula, source, **keywords)
         checks = result.check()
         pictures.write(result)
         if as_json:
             statistics = {name: found._asdict() for name, found in checks.diagnostics.statistics.items()}
-            document = {"formula": formula, "checks": checks.to_plain(), "statistics": statistics}
+            document = {"formula": formula, **checks.to_plain(), "statistics": statistics}
             print_json(document | account_entries(checks.model.design, checks.model.counts, result.notes))
         else:
             show(verdict_parts(checks, detailed=True, data=reading.words(data)))
@@ -245,8 +245,8 @@ def explain(
       betahat explain houses.csv "price ~ sq_ft" --format markdown > working.md
     """
     data, formula = data_and_formula(words)
-    with fitting.keywords() as keywords:
-        result = bh.ols(formula, reading.open(data), **keywords)
+    with fitting.keywords(source := reading.open(data)) as keywords:
+        result = bh.ols(formula, source, **keywords)
         _print_page(result.explain(typed_rows(result, predict, reading) if predict else None), format)
 
 
@@ -267,7 +267,7 @@ def compare(
     """
     data, first, others = split_at_formula(words)
     source = reading.open(data)
-    with fitting.keywords() as keywords:
+    with fitting.keywords(source) as keywords:
         fits = [bh.ols(formula, source, **keywords) for formula in (first, *others)]
         _print_page(bh.compare(*fits, test=test), format)
 
@@ -304,6 +304,6 @@ def effect(
     terms: list[str] = []
     for given in covariates or ():
         terms += [given] if given in source.names else re.split(commas_outside_brackets, given)
-    with fitting.keywords() as keywords:
+    with fitting.keywords(source) as keywords:
         rows = bh.effect(source, outcome, treatment, terms, control=control, level=level, **keywords).to_dicts()
     print_json({"effects": rows}) if as_json else show(effect_parts(rows, outcome, terms, level))

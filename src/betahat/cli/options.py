@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -99,14 +100,17 @@ class Fitting:
     cov: Annotated[str | None, text("KIND", "Standard errors: auto, classical, HC0 to HC3, HAC, CR1 or CR2.")] = None
     cluster: Annotated[list[str] | None, text("COLUMN", "Cluster the errors. Give it twice for two ways.")] = None
     lags: Annotated[int | None, text("N", "The lags of HAC.")] = None
+    leave_out: Annotated[str | None, text("ROWS", "Rows to leave out, counted from 1, such as 7,18.")] = None
     scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None
 
     @contextmanager
-    def keywords(self) -> Iterator[dict[str, Any]]:
+    def keywords(self, source: "Source") -> Iterator[dict[str, Any]]:
         """The options that were given, as `ols` takes them, with a client that lasts as long as the block."""
         given = {name: value for name, value in asdict(self).items() if value not in (None, []) and name != "scheduler"}
         if self.cluster and len(self.cluster) == 1:
             given["cluster"] = self.cluster[0]
+        if rows := given.pop("leave_out", None):
+            given = _without_rows(given, source, rows)
         if self.scheduler is None:
             yield given
             return
@@ -120,6 +124,18 @@ class Fitting:
             raise BetahatError(f"Cannot reach a Dask scheduler at {self.scheduler}: {error}") from None
         with client:
             yield given | {"client": client}
+
+
+def _without_rows(options: dict[str, Any], source: "Source", typed: str) -> dict[str, Any]:
+    from betahat.checks.findings import leaving_out
+    from betahat.columns import Request
+
+    length = sum(source.map(attrgetter("rows"), Request(tuple(source.names[:1]), frozenset(source.names[:1]))))
+    if not all(word.strip().isdecimal() and 1 <= int(word) <= length for word in typed.split(",")):
+        raise BetahatError(f"--leave-out takes numbers of rows from 1 to {length:,}, with commas between them.")
+    if (found := leaving_out(options, length, [int(word) - 1 for word in typed.split(",")])) == options:
+        raise BetahatError("--leave-out cannot go with these weights. Give those rows a weight of zero.")
+    return found
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -189,6 +189,19 @@ class NaturalSpline(Function):
 _spline = lru_cache(maxsize=64)(Spline.of)
 
 
+class Clipped(Function):
+    takes = ("limit",)
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        if not isinstance(options.get("limit"), float):
+            raise FormulaError(f"{name}() takes a column and a number, as in {name}(x - 6, 0).")
+
+    def columns(self, values: Number, learned: Any, multiply: Multiply) -> list[Number]:
+        choose = np.maximum if self.name == "pmax" else np.minimum
+        return [choose(rounded(values), self.options["limit"]) + 0 * rounded(values)]
+
+
 class DatePart(Function):
     """Weekdays run from 1 for Monday. All but the year are factors."""
 
@@ -233,4 +246,4 @@ NOT_A_CALL = Function("", {})
 FUNCTIONS: dict[str, type[Function]] = dict.fromkeys(Elementwise.NAMES, Elementwise)
 FUNCTIONS |= {"C": Category, "factor": Category, "center": Center, "scale": Scale, "poly": Poly}
 FUNCTIONS |= {"I": Identity, "offset": Offset, "ns": NaturalSpline, "season": Season, "lag": Shift, "diff": Shift}
-FUNCTIONS |= dict.fromkeys(DatePart.NAMES, DatePart)
+FUNCTIONS |= dict.fromkeys(DatePart.NAMES, DatePart) | {"pmin": Clipped, "pmax": Clipped}

@@ -36,6 +36,7 @@ class Test:
     t: float = np.nan
     low: float = np.nan
     high: float = np.nan
+    level: float = 0.95
 
 
 def test_hypothesis(model: Model, hypothesis: Any, level: float) -> Test:
@@ -80,7 +81,7 @@ def test_restrictions(model: Model, weights: Array, values: Array, text: str, le
         return Test(*summary)
     estimate, se = float(gaps[0]), model.combination_se(given[0])
     reach = float(t_critical(level, result.df_resid)) * se
-    return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach)
+    return Test(*summary, estimate, se, estimate / se if se else np.nan, estimate - reach, estimate + reach, level)
 
 
 def _restrictions(model: Model, text: str) -> list[Array]:

@@ -19,8 +19,6 @@ def python_lines(checks: Diagnostics, remedy: Remedy, shown_path: Callable[[str]
     """The remedy in Python. `data`, or `X` and `y`, and any option that was an array, go by those names."""
     if remedy.rows and not any(isinstance(value, AllBut) for value in remedy.options.values()):
         return []
-    if remedy.spread is not None:
-        return [f"fit.predict_interval(new, spread={_literal(remedy.spread)})"]
     source, terms, lines = checks.source, checks.model.terms, []
     if terms.spec.dot and source.from_arrays:
         columns = "enumerate(np.column_stack([X]).T, 1)"
@@ -48,14 +46,13 @@ def shell_lines(
     origin, options = checks.source.origin, {name: value for name, value in remedy.options.items() if name != "client"}
     if data is None and origin is not None and not origin.updates:
         data = [*map(shown_path, origin.paths), *command_words(origin.options)]
-    if data is None or remedy.rows or not all(starmap(is_plain, options.items())):
+    for role in [name for name, value in options.items() if isinstance(value, AllBut)]:
+        options["leave_out"] = ",".join(str(position + 1) for position in options.pop(role).positions)
+    if data is None or (remedy.rows and "leave_out" not in options) or not all(starmap(is_plain, options.items())):
         return []
     words = ["betahat", "fit", *data, remedy.formula, *command_words(options)]
     if any(visible(word) != word for word in words):  # it would print as other words than these
         return []
-    if remedy.spread is not None:
-        predicting = f"betahat predict model.json new.csv --spread {remedy.spread}"
-        return [shlex.join([*words, "--save", "model.json"]), predicting]
     return [shlex.join(words)]
 
 

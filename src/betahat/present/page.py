@@ -43,3 +43,16 @@ class Page:
         from betahat.present.markup import as_latex
 
         return "\n\n".join(map(as_latex, self.parts)) + "\n"
+
+
+class Shown:
+    """A result that prints, and shows in a notebook, as its page does."""
+
+    def page(self) -> Page:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(self.page())
+
+    def _repr_html_(self) -> str:
+        return self.page()._repr_html_()

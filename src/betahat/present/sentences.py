@@ -6,15 +6,16 @@ from typing import NamedTuple
 
 from betahat.checks.assumptions.collinearity import Collinearity
 from betahat.checks.assumptions.homoscedasticity import Homoscedasticity
-from betahat.checks.assumptions.independence import Independence
+from betahat.checks.assumptions.independence import Independence, Trending
 from betahat.checks.assumptions.influence import Influence
 from betahat.checks.assumptions.linearity import Linearity
 from betahat.checks.assumptions.missing_codes import MissingCodes
 from betahat.checks.assumptions.normality import Normality
+from betahat.checks.assumptions.response import LimitedResponse
 from betahat.checks.findings import Finding, Move, Remedy, Unjudged
+from betahat.checks.search.over_time import TimePattern
 from betahat.checks.thresholds import (
     CURVE_LEVEL,
-    ENOUGH_DF_FOR_COEFFICIENTS,
     EXTREME_ROWS,
     HINT_LEVEL,
     LEAST_CORRELATION,
@@ -30,13 +31,13 @@ from betahat.formatting import BLANK, counted, digits_for, number, percent, shar
 from betahat.formula.terms import term_label
 
 _PLAINLY_OFF = 3.0  # standard deviations
-_RANGES = 'Prediction ranges need spread="varying", which follows the spread'
-_STILL_SOUND = "Predictions for rows like these are still sound."
+_PREDICTS_ANYWAY = "This does no harm to predictions for rows like these."
 _UNJUDGED = {
     "exact": "The fit is exact, so there are no errors to check.",
     "saturated": "There are only as many rows as coefficients, so there are no errors to check.",
     "otherwise exact": "Apart from the fault found, the fit is exact, so there are no errors to check.",
     "codes": "This cannot be judged while codes for missing values are among the numbers.",
+    "trending": "This cannot be judged until the trends are taken out.",
     "frequencies": "Rows that stand for several observations have no order in which to look for dependence.",
     "unordered": "The rows come in no fixed order. To look for dependence, sort the query by time.",
     "sorted": "The rows are sorted by {}, which makes neighbours alike, so dependence cannot be judged.",
@@ -44,29 +45,48 @@ _UNJUDGED = {
 
 
 class Words(NamedTuple):
-    message: str
-    advice: str = ""  # for a remedy
+    what: str  # all that a summary says
+    more: str = ""
+    advice: str = ""  # for a remedy that is more than a change of formula or of standard errors
 
 
 @singledispatch
 def words(found: Finding, model: Model) -> Words:
     """A check with no words of its own is shown by its figures."""
     figures = listing(f"{name} {number(value)}" for name, value in found.figures.items())
-    return Words(f"Measured: {figures}.", found.remedy.advice if found.remedy else "")
+    return Words(f"Measured: {figures}.", "", found.remedy.advice if found.remedy else "")
 
 
 def _too_few(question: str) -> Words:
     return Words(f"There are too few rows to tell {question}.")
 
 
-def _rewriting(remedy: Remedy, model: Model, effect: str) -> str:
-    transform, added, dropped = remedy.rewrite
+def advice(remedy: Remedy, model: Model) -> str:
+    """For a change of formula, of standard errors, or of both."""
+    transform, added, dropped, swapped = remedy.rewrite
     changes = [f"model {transform}({model.response})"] if transform else []
+    if kept := [(variable, text) for variable, text in swapped if (variable,) not in dropped]:
+        changes.append(f"use {listing(text for _, text in kept)} for {listing(own.label for own, _ in kept)}")
     if named := listing("an intercept" if term == "1" else term for term in added):
-        replaced = listing(term[0].label for term in dropped)
-        changes.append(f"use {named} in place of {replaced}" if dropped else f"add {named}")
-    change = " and ".join(changes)
-    return f"{change[0].upper()}{change[1:]}. Tried on the data, this {effect}."
+        changes.append(f"use {named} in place of {listing(map(term_label, dropped))}" if dropped else f"add {named}")
+    cluster, kind = remedy.options.get("cluster"), str(remedy.options.get("cov", model.covariance.kind))
+    if isinstance(cluster, str) and (cluster,) != model.spec.clusters:
+        changes.append(f"cluster the standard errors by {cluster}")
+    elif kind.upper() not in (model.covariance.kind.upper(), "AUTO"):
+        changes.append(f"use {kind} standard errors")
+    *first, last = changes
+    said = f"{', '.join(first)}, and {last}." if first else f"{last}."
+    effect = _widening(remedy, model) if remedy.intervals else _held_out(remedy)
+    return f"{said[0].upper()}{said[1:]} {effect}"
+
+
+def _held_out(remedy: Remedy) -> str:
+    before, after = (number(error, 3) for error in remedy.effect)
+    if abs(remedy.effect[1] / remedy.effect[0] - 1) < 0.02:
+        return f"Rows left out are then predicted about as well, to within {after}."
+    if remedy.effect[1] < remedy.effect[0]:
+        return f"The error on rows left out falls from {before} to {after}."
+    return f"Most rows left out are then missed by less, though the worst raise the error from {before} to {after}."
 
 
 def _widening(remedy: Remedy, model: Model) -> str:
@@ -86,7 +106,7 @@ def _unjudged(found: Unjudged, model: Model) -> Words:
 
 @words.register
 def _linearity(found: Linearity, model: Model) -> Words:
-    response, p, remedy = model.response, found.figures.get("p", 1.0), found.remedy
+    response, p = model.response, found.figures.get("p", 1.0)
     if found.status == "unknown":
         return _too_few("whether the relationship is straight")
     if not found.can_bend:
@@ -96,7 +116,7 @@ def _linearity(found: Linearity, model: Model) -> Words:
     if found.status == "ok" and p < HINT_LEVEL:
         return Words("The residuals hint at a curve or an interaction, but too weakly to rely on.")
     if found.status == "ok":
-        return Words("The residuals show no curve and no missed interaction.")
+        return Words("The residuals show no curve along a predictor, and no missed interaction between two.")
     match found.columns:
         case (first, second):
             what = f"The effect of {first} on {response} depends on {second}, which the formula leaves out."
@@ -104,41 +124,62 @@ def _linearity(found: Linearity, model: Model) -> Words:
             what = f"{response} bends with {only} in a way that the formula does not follow."
         case _:
             what = f"The residuals follow a curve from low predictions of {response} to high ones."
+    said = [what] * found.is_curved + [_over_time(response, *pair) for pair in found.over_time]
+    if found.excused:
+        said.append(f"Or else {_named(found.excused).lower()} may be at fault: the others show little of this.")
     typical, largest = (number(miss, 2) for miss in found.misses)
-    misses = f"The fit misses the average of {response} by about {typical}, and in places by {largest}."
-    effect = "removes the pattern" if found.is_removed else "reduces the pattern"
-    if remedy and remedy.effect and remedy.effect[1] < 0.99 * remedy.effect[0]:
-        effect += f", and the typical error falls from {number(remedy.effect[0], 3)} to {number(remedy.effect[1], 3)}"
-    advice = _rewriting(remedy, model, effect) if remedy else ""
-    return Words(f"{what} {misses} This distorts the coefficients and the predictions.", advice)
+    more = f"The fit misses the average of {response} by about {typical}, and in places by {largest}."
+    no_remedy = "" if found.remedy else " No simple change of formula predicted rows left out any better."
+    return Words(" ".join(said), f"{more} This distorts the coefficients and the predictions.{no_remedy}")
+
+
+def _over_time(what: str, time: str, pattern: TimePattern) -> str:
+    if pattern.kind == "step":
+        return f"There is a step in {what} just after {time} {'' if time == 'row' else 'is '}{pattern.detail}."
+    return f"There is a season in {what}: it repeats every {pattern.detail}."
+
+
+@words.register
+def _trending(found: Trending, model: Model) -> Words:
+    return Words(
+        f"{model.response} and {listing(found.columns)} are trending series, and the gap between them wanders too. "
+        "Such series seem related even when they are not.",
+        "The coefficients, R² and p-values may all be spurious, and no kind of standard error mends that.",
+        "Fit the changes from one row to the next.",
+    )
 
 
 @words.register
 def _independence(found: Independence, model: Model) -> Words:
     correlation, kind = found.figures["correlation"], model.covariance.kind
     shown, relation = number(correlation, 2), "similar" if correlation > 0 else "opposite"
-    what = f"Neighbouring rows have {relation} errors (correlation {shown})"
+    rows = f"Rows with the same {found.columns[0]}" if found.columns else "Neighbouring rows"
+    what = f"{rows} have {relation} errors (correlation {shown})"
     if found.status == "unknown":
         return _too_few("whether neighbouring rows have related errors")
     if found.allowed_for:
         where = ", but within clusters" if model.spec.clusters else ""
         return Words(f"{what}{where}, which the {kind} standard errors allow for.")
-    if found.status == "ok" and found.figures["p"] < HINT_LEVEL:
-        why = "too weak to matter" if abs(correlation) < LEAST_CORRELATION else "which could well be chance"
-        return Words(f"The errors of neighbouring rows have a correlation of {shown}, {why}.")
+    if found.status == "ok" and found.columns:
+        return Words(f"{what}, but clustering by that column would widen no slope's interval by a tenth.")
     if found.status == "ok":
-        return Words("Neighbouring rows have unrelated errors.")
-    what += ", even across clusters" if model.spec.clusters else ""
-    what += ", as happens over time or within groups" if correlation > 0 else ""
+        what = "Neighbouring rows show no sign of related errors."
+        if found.figures["p"] < HINT_LEVEL:
+            why = "too weak to matter" if abs(correlation) < LEAST_CORRELATION else "which could well be chance"
+            what = f"The errors of neighbouring rows have a correlation of {shown}, {why}."
+        untested = "Groups that no column names were" if found.has_seen_all else "The data's other columns were"
+        return Words(what, f"{untested} not tested: if rows share a person or a firm, cluster by that.")
+    what += ", even across clusters." if model.spec.clusters else "."
+    if found.over_time is not None:
+        what = _over_time("the errors", "row", found.over_time).replace("steps of the row number", "rows")
     harm = "too small, and p-values too convincing" if correlation > 0 else "wrong"
-    advice = "Use HAC standard errors (or, if the rows come in groups such as firms or people, cluster by that column)."
-    advice = f"{advice} {_widening(found.remedy, model)}" if found.remedy else ""
-    return Words(f"{what}. The coefficients are still sound, but standard errors may be {harm}.", advice)
+    hint = "" if found.remedy else " The rows do not look like a series. If they come in groups, cluster by those."
+    return Words(what, f"Standard errors may be {harm}.{hint}")
 
 
 @words.register
 def _homoscedasticity(found: Homoscedasticity, model: Model) -> Words:
-    p, kind, remedy = found.figures["p"], model.covariance.kind, found.remedy
+    p, kind = found.figures["p"], model.covariance.kind
     if found.status == "unknown":
         return _too_few("whether the errors are the same size everywhere")
     if not found.columns and p < SPREAD_LEVEL:
@@ -146,25 +187,19 @@ def _homoscedasticity(found: Homoscedasticity, model: Model) -> Words:
     if not found.columns and p < HINT_LEVEL:
         return Words("The size of the errors may vary, but the signs of it are too weak to rely on.")
     if not found.columns:
-        return Words("The errors are about the same size everywhere.")
+        return Words("The size of the errors shows no pattern along the predictors or the rows.")
     (first, *others), (wide, narrow) = found.columns, (_place(place, found.span) for place in found.places)
     errors, ratio = "errors" if model.spec.weights is None else "weighted errors", number(found.figures["ratio"], 2)
     what = f"The {errors} are {ratio} times as large where {first} is {wide} as where it is {narrow}."
-    what += f" They also vary with {listing(others)}." if others else ""
-    if remedy is None:
-        default = "and is the default here" if kind.startswith("HC") else "and is the command line's default"
-        allowed = f"The {kind} standard errors allow for that, but they mend nothing else."
-        return Words(f"{what} {allowed} {_RANGES} {default}.")
-    if not remedy.intervals:
-        advice = _rewriting(remedy, model, "evens out the errors, which are then in proportion to the prediction")
-    elif remedy.options["cov"] == "HAC":
-        advice = f"The HAC standard errors that allow for dependent rows allow for this too. {_RANGES}."
-    else:
-        advice = "Use HC3 standard errors, with which prediction ranges also follow the spread. "
-        advice += _widening(remedy, model)
-    harm = "and a prediction range of constant width is too narrow in some places and too wide in others."
-    sound = "The coefficients are still sound, but standard errors and p-values may not be"
-    return Words(f"{what} {sound}, {harm}", advice)
+    also = f"They also vary with {listing(others)}. " if others else ""
+    if found.status == "problem":
+        return Words(what, f"{also}The classical standard errors are then too small.")
+    errors = (
+        "It makes no classical standard error much too small"
+        if kind == "classical"
+        else f"The {kind} standard errors allow for that"
+    )
+    return Words(what, f"{also}{errors}, and prediction ranges follow the spread.")
 
 
 def _place(place: str | float, span: float) -> str:
@@ -182,24 +217,33 @@ def _normality(found: Normality, model: Model) -> Words:
         return Words("The errors are not exactly bell-shaped, but nothing shows them to be far enough off to matter.")
     if found.status == "ok":
         return Words("The errors are close to bell-shaped.")
-    (above, below), (half, most), (row, size) = found.beyond, found.within, found.furthest
-    holds = f"A 50% range holds {percent(half, 2)} of the rows, and a 99% range {percent(most)}."
+    (row, size), side = found.furthest, "above" if found.figures["skewness"] > 0 else "below"
     what = {
-        "two values": f"{model.response} takes only two values, so its errors cannot be bell-shaped.",
-        "lopsided": f"The errors are lopsided, with a long tail {'above' if found.figures['skewness'] > 0 else 'below'}"
-        f" the fit: {percent(above, 2)} of the rows lie above a 95% range and {percent(below, 2)} below it, instead of "
-        "2.5% each.",
+        "lopsided": f"The errors are lopsided, with a long tail {side} the fit.",
         "long tails": f"The errors have long tails: most are small and a few are large, such as {size:.0f} times the "
-        f"usual size in {row_name(row)}. {holds}",
-        "flat": f"The errors are flatter or lumpier than a bell curve. {holds}",
+        f"usual size in {row_name(row)}.",
+        "flat": "The errors are flatter or lumpier than a bell curve.",
     }[found.shape]
-    harm = "This affects prediction ranges and, with so few rows, makes intervals and p-values approximate."
-    if model.df_resid >= ENOUGH_DF_FOR_COEFFICIENTS:
-        harm = "This affects prediction ranges only: with this many rows, the coefficients and their intervals hold."
-    advice = 'Keep the fit, and ask for ranges with spread="varying", which takes their width from the actual errors.'
-    if found.remedy and not found.remedy.spread:
-        advice = _rewriting(found.remedy, model, "makes the errors bell-shaped")
-    return Words(f"{what} {harm}", advice)
+    if found.allowed_for:
+        return Words(what, "With this many rows intervals hardly mind, and ranges take their shape from the errors.")
+    return Words(what, "With so few rows, this makes intervals, p-values and ranges approximate.")
+
+
+@words.register
+def _limited_response(found: LimitedResponse, model: Model) -> Words:
+    at_limit, impossible = (percent(found.figures[name], 2) for name in ("at_limit", "impossible"))
+    what, meaning, better = {
+        "two values": ("takes only two values, such as 0 and 1", "changes in a chance", "logistic regression"),
+        "count": ("is a small count", "changes in the mean count", "Poisson regression"),
+        "pile": (
+            f"piles up at {number(found.limit)}, in {at_limit} of the rows",
+            "changes in its mean",
+            "a two-part or Tobit model",
+        ),
+    }[found.kind]
+    beyond = f", and about {impossible} of the fitted values are impossible" if found.figures["impossible"] else ""
+    more = f"The coefficients give average {meaning}. To predict single rows, {better} suits it better."
+    return Words(f"{model.response} {what}{beyond}.", more)
 
 
 @words.register
@@ -213,16 +257,14 @@ def _collinearity(found: Collinearity, model: Model) -> Words:
     if found.aliased:
         what = f"an exact combination of {listing(others)}" if others else "the same in every row"
         more = {1: "", 2: " So is one more column."}.get(found.aliased, f" So are {found.aliased - 1} more columns.")
-        message = f"{name} is {what}, so it has no effect of its own to estimate.{more} {_STILL_SOUND}"
-        return Words(message, f"Leave out {dropped}. The fit stays the same.")
-    old, new = map(share, remedy.effect) if remedy else (BLANK, BLANK)
-    cost = f"goes from {old} to {new}" if old != new else f"stays {'undefined' if old == BLANK else f'at {old}'}"
+        message = f"{name} is {what}, so it has no effect of its own to estimate.{more}"
+        return Words(message, _PREDICTS_ANYWAY, f"Leave out {dropped}. The fit stays the same.")
+    advice = f"For steadier coefficients, leave out {dropped}; the rest then carry the shared effect."
     return Words(
-        f"{name} is nearly determined by {listing(others) or 'the other predictors'} (variance inflation "
-        f"{number(vif, 3)}), so the data cannot tell their effects apart, and its interval is "
-        f"{number(math.sqrt(vif), 2)} times as wide as it would be. {_STILL_SOUND}",
-        f"If you need steadier coefficients, leave out {dropped}; the rest then carry the shared effect. "
-        f"Tried on the data, this ends the overlap, and R² {cost}.",
+        f"{name} is nearly determined by {listing(others, 4) or 'the other predictors'} (variance inflation "
+        f"{number(vif, 3)}), so the data cannot tell their effects apart.",
+        f"Its interval is {number(math.sqrt(vif), 2)} times as wide as it would be. {_PREDICTS_ANYWAY}",
+        f"{advice} {_held_out(remedy)}" if remedy else "",
     )
 
 
@@ -244,7 +286,7 @@ def _influence(found: Influence, model: Model) -> Words:
     if found.status == "unknown":
         return _too_few("whether one of them sways the fit")
     if found.status == "ok":
-        said.append("No row is both out of line and able to sway the fit.")
+        said.append("No row, pair or clump was found that is both out of line and sways the fit.")
         if odd:
             said.append(f"The most influential is {row_name(odd[0])}: without it, {_shift(found.moves[0])}.")
         if found.unchecked:
@@ -257,7 +299,7 @@ def _influence(found: Influence, model: Model) -> Words:
     elif odd:
         far = number(found.distance, 2) if found.distance < 1e5 else "over 100,000"
         verb, far = ("lies", far) if len(odd) == 1 else ("lie", f"up to {far}")
-        said.append(f"{_named(odd)} {verb} far from what the other rows predict, by {far} times the usual error.")
+        said.append(f"{_named(odd)} {verb} {far} times the usual error from what the others predict.")
     if lone:
         verb = "is" if len(lone) == 1 else "are"
         said.append(f"{_named(lone)} {verb} so unlike the others that part of the fit rests there alone, unchecked.")
@@ -265,17 +307,22 @@ def _influence(found: Influence, model: Model) -> Words:
         said.append("These are only the worst: there may be more.")
     them = "it" if len(odd + lone) == 1 else "them"
     said.append(_harm(found.moves, found.figures["sigma_ratio"], them))
+    if found.or_curved:
+        said.append(
+            f"Or else there is a bend along {found.or_curved} that only {'it shows' if them == 'it' else 'they show'}."
+        )
     if not found.rows:
         said.append("The rows come in no fixed order, so to find them by number, sort or collect the query.")
-    advice = f"Look at {_named(odd + lone).lower()} for slips such as a wrong unit or a misplaced digit."
-    return Words(" ".join(said), f"{advice} Correct {them} if you can, and leave {them} out only if you have a reason.")
+    advice = f"Look at {'that row' if them == 'it' else 'those rows'} for slips such as a wrong unit."
+    advice += f" Correct {them} if you can, and leave {them} out only if you have a reason."
+    return Words(" ".join(said), "", advice if found.remedy and found.remedy.rows else "")
 
 
 def _named(positions: tuple[int, ...]) -> str:
     if len(positions) == 1:
         return row_name(positions[0]).capitalize()
     # Commas inside the numbers would blur a list of them.
-    return "Rows " + listing(position + 1 for position in sorted(positions))
+    return "Rows " + listing((position + 1 for position in sorted(positions)), 6)
 
 
 def _shift(move: Move) -> str:
@@ -292,7 +339,7 @@ def _harm(moves: tuple[Move, ...], shrinkage: float, them: str) -> str:
     if first.standard_errors >= NOTABLE_MOVE:
         return f"Without {them}, {_shift(first)}{f', and {smaller}' if smaller else ''}."
     if smaller:
-        return f"The coefficients barely move without {them}, but {smaller}, and with it every interval and range."
+        return f"The coefficients barely move without {them}, but {smaller}."
     return f"The coefficients barely move without {them}, but so large an error suggests a fault in the data."
 
 
@@ -306,4 +353,4 @@ def _missing_codes(found: MissingCodes, model: Model) -> Words:
     )
     message += f" So it is with {listing(others)}." if others else ""
     old, new = map(share, found.remedy.effect) if found.remedy else (BLANK, BLANK)
-    return Words(message, f"If so, declare it missing. Tried on the data, R² then goes from {old} to {new}.")
+    return Words(message, "", f"If so, declare it missing. Tried on the data, R² then goes from {old} to {new}.")

@@ -13,6 +13,7 @@ from betahat.formatting import BLANK, interval, number, p_value, percent, share
 from betahat.inference.hypotheses import Test
 from betahat.present.account import account
 from betahat.present.document import Grid, Heading, Paragraph, Part
+from betahat.present.page import Page, Shown
 from betahat.present.summary import estimate_cells, f_phrase, notes
 from betahat.sources.result_tables import records
 
@@ -31,12 +32,17 @@ def titled_table(title: str, rows: RowDicts) -> list[Part]:
     return [Heading(title), Grid(list(rows[0]), [[_cell(*entry) for entry in row.items()] for row in rows])]
 
 
-def test_parts(tests: Sequence[Test], level: float) -> list[Part]:
+class ShownTest(Shown, Test):
+    def page(self) -> Page:
+        return Page([*test_parts([self])[1:], Paragraph(f"Standard errors: {self.cov}.", "quiet")])
+
+
+def test_parts(tests: Sequence[Test]) -> list[Part]:
     parts: list[Part] = [Heading(f"Tests, with {tests[0].cov} errors")]
     for test in tests:
         found = "the residuals cannot support this test" if math.isnan(test.f) else f_phrase(test)
         if not math.isnan(test.se + test.f):
-            found += f"; the difference is {number(test.estimate)}, {percent(level, 6)} interval "
+            found += f"; the difference is {number(test.estimate)}, {percent(test.level, 6)} interval "
             found += interval(test.low, test.high)
         parts.append(Paragraph(f"{test.hypothesis}: {found}."))
     return parts

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from betahat.checks.diagnostics import Diagnostics
+from betahat.checks.diagnostics import BY_HARM, Diagnostics
 from betahat.checks.findings import Finding, Remedy
 from betahat.checks.statistics import Statistic
 from betahat.errors import UnknownNameError, listing, suggestion
@@ -15,8 +15,8 @@ from betahat.formatting import counted, digits_for, interval, number
 from betahat.present.account import account
 from betahat.present.commands import is_plain, python_lines, shell_lines
 from betahat.present.document import Code, Grid, Heading, Paragraph, Part
-from betahat.present.page import Page
-from betahat.present.sentences import words
+from betahat.present.page import Page, Shown
+from betahat.present.sentences import advice, words
 
 TITLES = {
     "linearity": "Linearity",
@@ -30,11 +30,40 @@ STATUS_WORDS = {"ok": "OK", "problem": "problem", "unknown": "cannot tell"}
 _MOST_EVIDENCE_ROWS = 8
 
 
-@dataclass(frozen=True, eq=False)
-class Verdict(Finding):
+@dataclass(frozen=True, eq=False, repr=False)
+class Advice(Shown, Remedy):
+    """A remedy in words, with the lines that apply it."""
+
+    diagnostics: Diagnostics | None = None
+
+    def page(self) -> Page:
+        return Page(self.parts("Remedy"))
+
+    def parts(self, title: str, data: Sequence[str] | None = None, briefly: bool = False) -> list[Part]:
+        """`data` is the words that name the data on a command line. `briefly`, it has one command and no table."""
+        assert self.diagnostics is not None
+        shell, python = shell_lines(self.diagnostics, self, data), python_lines(self.diagnostics, self)
+        lines = ((shell or python) if data else python) if briefly else shell + python
+        return [Paragraph(f"{title}: {self.advice}"), *map(Code, lines), *([] if briefly else evidence_parts(self))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Verdict(Shown, Finding):
     """The result of one check."""
 
+    remedy: Advice | None = None
     message: str = ""
+    title: str = ""
+    brief: str = ""  # the start of the message
+
+    def page(self) -> Page:
+        return Page([*self.parts(), *(self.remedy.parts("Remedy") if self.remedy else ())])
+
+    def parts(self) -> list[Part]:
+        if self.status == "problem":
+            return [Paragraph(f"{self.title}: problem. {self.message}", "problem")]
+        status = "allowed for" if self.allowed_for else STATUS_WORDS[self.status]
+        return [Paragraph(f"{self.title}: {status}", self.status), Paragraph(self.message, "quiet")]
 
     def to_plain(self) -> dict[str, Any]:
         """For JSON, in which rows count from 1, and options that are not names or numbers are null."""
@@ -51,7 +80,6 @@ def _plain_remedy(remedy: Remedy) -> dict[str, Any]:
         "intervals": [change._asdict() for change in remedy.intervals],
         "row_numbers": [position + 1 for position in remedy.rows],
         "moves": [move._asdict() for move in remedy.moves],
-        "spread": remedy.spread,
     }
 
 
@@ -65,7 +93,7 @@ class _TextbookTest:
         return checks.diagnostics.statistics[self._name]
 
 
-class Checks(Mapping[str, Verdict]):
+class Checks(Shown, Mapping[str, Verdict]):
     """A verdict per assumption. The textbook statistics are attributes, and cost one more pass when first read."""
 
     breusch_pagan = _TextbookTest()  # Koenker's studentised form, against the model's columns
@@ -78,12 +106,30 @@ class Checks(Mapping[str, Verdict]):
     def __init__(self, diagnostics: Diagnostics) -> None:
         self.diagnostics, self.model, self.sample = diagnostics, diagnostics.model, diagnostics.sample
         self._verdicts: dict[str, Verdict] = {}
+        advices: dict[Remedy, Advice] = {}  # one remedy may serve several checks
         for name in dict.fromkeys((*TITLES, *diagnostics.findings)):
             found = diagnostics.findings[name]
-            message, advice = words(found, self.model)
-            remedy = found.remedy and replace(found.remedy, advice=advice)
-            about = found.columns, found.rows, found.allowed_for
-            self._verdicts[name] = Verdict(found.status, found.figures, remedy, *about, message)
+            what, more, own_advice = words(found, self.model)
+            if found.remedy is not None and found.remedy not in advices:
+                advices[found.remedy] = self._advice(found.remedy, own_advice)
+            remedy, about = found.remedy and advices[found.remedy], (found.columns, found.rows, found.allowed_for)
+            title = title_of(name) if title_of(name).lower() == name else f"{title_of(name)} ({name})"
+            self._verdicts[name] = Verdict(
+                found.status, found.figures, remedy, *about, f"{what} {more}".strip(), title, what
+            )
+        step = diagnostics.next_step
+        self.next_step: Advice | None = step and (advices.get(step) or self._advice(step))
+
+    def _advice(self, remedy: Remedy, text: str = "") -> Advice:
+        return replace(Advice(**vars(remedy), diagnostics=self.diagnostics), advice=text or advice(remedy, self.model))
+
+    def by_harm(self) -> dict[str, Verdict]:
+        """Problems first, then what is allowed for, then the rest."""
+        names = dict.fromkeys((*BY_HARM, *self))
+        return {
+            name: self[name]
+            for name in sorted(names, key=lambda name: (self[name].status != "problem", not self[name].allowed_for))
+        }
 
     def __getitem__(self, name: str) -> Verdict:
         if name not in self._verdicts:
@@ -97,13 +143,11 @@ class Checks(Mapping[str, Verdict]):
         return len(self._verdicts)
 
     def to_plain(self) -> dict[str, Any]:
-        return {name: verdict.to_plain() for name, verdict in self.items()}
+        verdicts = {name: verdict.to_plain() for name, verdict in self.items()}
+        return {"checks": verdicts, "next_step": self.next_step and _plain_remedy(self.next_step)}
 
-    def __repr__(self) -> str:
-        return str(Page(verdict_parts(self, detailed=True)))
-
-    def _repr_html_(self) -> str:
-        return Page(verdict_parts(self, detailed=True))._repr_html_()
+    def page(self) -> Page:
+        return Page(verdict_parts(self, detailed=True))
 
 
 def title_of(name: str) -> str:
@@ -111,21 +155,40 @@ def title_of(name: str) -> str:
 
 
 def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | None = None) -> list[Part]:
-    """Problems always come with their remedies. `detailed` adds the other checks' messages.
+    """The findings, the most harmful first, and the next step. `detailed` gives all in full, with each other remedy.
 
     `data` is the words that name the data on a command line, with any options for reading it.
     """
     parts: list[Part] = [Heading("Checks"), Paragraph(headline(checks), "strong")]
+    step, verdicts = checks.next_step, checks.by_harm()
     if not detailed:
-        for status, title in (("ok", "OK"), ("unknown", "Cannot tell")):
-            names = [title_of(name).lower() for name, verdict in checks.items() if verdict.status == status]
-            if 0 < len(names) < len(checks):
-                parts.append(Paragraph(f"{title}: {listing(names)}.", "quiet"))
-    for name, verdict in sorted(checks.items(), key=lambda pair: pair[1].status != "problem"):
-        if detailed or verdict.status == "problem" or verdict.allowed_for:
-            parts += _check_parts(checks, name, verdict, detailed, data)
-    if detailed:
-        parts.append(Paragraph(" ".join(account(checks.model.design, checks.model.counts, rows_always=True))))
+        return parts + _brief_parts(verdicts) + (step.parts("Next step", data, briefly=True) if step else [])
+    shown = {step}
+    for verdict in verdicts.values():
+        parts += verdict.parts()
+        if verdict.remedy is not None and verdict.remedy not in shown:
+            parts += verdict.remedy.parts("For this alone", data)
+            shown.add(verdict.remedy)
+    parts += step.parts("Next step", data) if step else []
+    return [*parts, Paragraph(" ".join(account(checks.model.design, checks.model.counts, rows_always=True)), "quiet")]
+
+
+def _brief_parts(verdicts: Mapping[str, Verdict]) -> list[Part]:
+    parts: list[Part] = []
+    others: dict[str, list[str]] = {}
+    for name, verdict in verdicts.items():
+        if verdict.status == "problem" or (verdict.allowed_for and verdict.remedy and not parts):
+            parts.append(
+                Paragraph(f"{title_of(name)}: {verdict.brief}", "problem" if verdict.status == "problem" else "quiet")
+            )
+        else:
+            kind = (
+                "Found, but allowed for" if verdict.allowed_for else "OK" if verdict.status == "ok" else "Cannot tell"
+            )
+            others.setdefault(kind, []).append(title_of(name).lower())
+    if parts or len(others) > 1:
+        lists = " ".join(f"{kind}: {listing(names)}." for kind, names in others.items())
+        parts.append(Paragraph(f"{lists} For details, run check.".strip(), "quiet"))
     return parts
 
 
@@ -133,31 +196,17 @@ def headline(checks: Checks) -> str:
     """One sentence on all six."""
     statuses = [verdict.status for verdict in checks.values()]
     if "problem" in statuses:
-        names = [title_of(name).lower() for name, verdict in checks.items() if verdict.status == "problem"]
+        names = [title_of(name).lower() for name, verdict in checks.by_harm().items() if verdict.status == "problem"]
         return f"{counted(len(names), 'problem')} found: {listing(names)}."
     if "unknown" not in statuses and any(verdict.allowed_for for verdict in checks.values()):
-        return "No problem found beyond what the standard errors already allow for."
+        return "No problem found beyond what the standard errors and ranges allow for."
     if "unknown" not in statuses:
-        return "No problem found: all six assumptions look sound."
+        return "No problem found by any of the six checks."
     if statuses.count("unknown") < len(statuses) - 1:
         return "No problem found, but not everything could be checked."
     if not checks.model.has_noise:
         return "The fit leaves no errors, so its assumptions cannot be checked."
     return f"Nothing is glaringly wrong, but {counted(checks.model.n, 'row')} are too few to check the assumptions."
-
-
-def _check_parts(checks: Checks, name: str, verdict: Verdict, detailed: bool, data: Sequence[str] | None) -> list[Part]:
-    status = STATUS_WORDS[verdict.status]
-    title = title_of(name) if title_of(name).lower() == name else f"{title_of(name)} ({name})"
-    if verdict.status != "problem":
-        return [Paragraph(f"{title}: {status}", verdict.status), Paragraph(verdict.message, "quiet")]
-    parts: list[Part] = [Paragraph(f"{title}: {status}. {verdict.message}", "problem")]
-    if (remedy := verdict.remedy) is not None:
-        parts.append(Paragraph(f"Remedy: {remedy.advice}"))
-        shell = shell_lines(checks.diagnostics, remedy, data)
-        parts += map(Code, shell + python_lines(checks.diagnostics, remedy) if detailed or data is None else shell)
-        parts += evidence_parts(remedy)
-    return parts
 
 
 def evidence_parts(remedy: Remedy) -> list[Part]:
@@ -169,7 +218,7 @@ def evidence_parts(remedy: Remedy) -> list[Part]:
             for change in remedy.intervals
             if change in most
         ]
-        return [Grid(["Term", "95% interval as fitted", f"With {remedy.options['cov']}"], rows)]
+        return [Grid(["Term", "95% interval as fitted", f"With {remedy.options.get('cov', 'clusters')}"], rows)]
     rows = []
     for move in remedy.moves[:_MOST_EVIDENCE_ROWS]:
         digits, size = digits_for(move.estimate, abs(move.new_estimate - move.estimate)), move.standard_errors

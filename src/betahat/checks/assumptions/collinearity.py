@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.arrangement import DiagnosticSample
+from betahat.checks.better_formula import predicts_no_worse
 from betahat.checks.findings import Finding, Remedy, Rewrite
 from betahat.checks.remedies import Trials
-from betahat.checks.sample import DiagnosticSample
-from betahat.checks.thresholds import FEWEST_DF_FOR_OVERLAP, MOST_INFLATION
+from betahat.checks.thresholds import FEWEST_DF_FOR_OVERLAP, FEWEST_GROUPS, MOST_INFLATION
 from betahat.core.block import Array
 from betahat.core.coordinates import orthonormaliser
 from betahat.fitting.model import Model
@@ -33,13 +34,12 @@ class _Main(NamedTuple):
     """A predictor's first term, which stands for its powers and interactions too."""
 
     term: Term
-    columns: Array  # directions × columns, each of length 1 before any absorbed factor's share was taken out
-    within: Array  # the same, less that share
+    columns: Array  # directions × columns, each of length 1 once the fixed effects' share is taken out
 
 
 def check_collinearity(trials: Trials) -> Finding:
     """By each predictor's variance inflation from the others."""
-    model, absorbed = trials.model, trials.model.design.absorbed
+    model = trials.model
     if (exact := _exact(trials)) is not None:
         return exact
     mains = _main_effects(model)
@@ -51,11 +51,9 @@ def check_collinearity(trials: Trials) -> Finding:
         if model.df_resid < FEWEST_DF_FOR_OVERLAP:
             return Collinearity("unknown")
         figures = {"vif": float(_inflation(mains).max(initial=1.0))}
-        return Collinearity("ok", figures, predictors=len(mains) + (absorbed is not None))
+        return Collinearity("ok", figures, predictors=len(mains))
     place = int(inflation.argmax())
     names = [term_label(mains[other].term) for other in (place, *_partners(mains, place))]
-    if absorbed is not None and len(names) == 1:
-        names.append(term_label((absorbed,)))
     return Collinearity("problem", {"vif": float(inflation.max())}, _remedy(trials, mains), tuple(names))
 
 
@@ -67,8 +65,12 @@ def _exact(trials: Trials) -> Finding | None:
         return None
     names = [aliased[0].name, *(other for other in model.dependencies()[aliased[0].name] if other != "Intercept")]
     terms = dict.fromkeys(coefficient.term for coefficient in aliased)
-    fewer = Rewrite(dropped=[term for term in terms if model.aliased[model.design.places[term]].all()])
-    remedy = trials.remedy(fewer) if fewer.dropped and trials.fit(fewer, trials.sample.fair) else None
+    fewer = Rewrite(dropped=tuple(term for term in terms if model.aliased[model.design.places[term]].all()))
+    remedy = (
+        trials.remedy(fewer)
+        if fewer.dropped and (len(fewer.dropped) < len(model.terms) or model.terms.intercept)
+        else None
+    )
     return Collinearity("problem", {"vif": math.inf}, remedy, tuple(names), aliased=len(aliased))
 
 
@@ -81,14 +83,18 @@ def _main_effects(model: Model) -> list[_Main]:
             seen.update(term[0].names())
             chosen[term] = own if term[0].text in design.levels else own[:1]
     columns = model.column_coordinates(model.terms.intercept or absorbed > 0, list(chain(*chosen.values())))
-    columns /= np.linalg.norm(columns, axis=0)
-    blocks = np.split(columns, np.cumsum(list(map(len, chosen.values())), dtype=int), axis=1)
-    return [_Main(term, block, block[absorbed:]) for term, block in zip(chosen, blocks, strict=False)]
+    blocks = np.split(columns[absorbed:], np.cumsum(list(map(len, chosen.values())), dtype=int), axis=1)
+    found = dict(zip(chosen, blocks, strict=False))
+    # A factor of many levels is there to take out its share of the predictors, so that overlap is no fault.
+    if effects := [found.pop(term) for term, own in chosen.items() if len(own) >= FEWEST_GROUPS - 1]:
+        known = np.linalg.qr(np.hstack(effects))[0]
+        found = {term: block - known @ (known.T @ block) for term, block in found.items()}
+    return [_Main(term, block / np.linalg.norm(block, axis=0)) for term, block in found.items()]
 
 
 def _inverse_root(mains: list[_Main]) -> tuple[Array, Array]:
     """A root of the inverse of the columns' correlations, and the place in `mains` of each of its rows."""
-    triangle = np.asarray(np.linalg.qr(np.hstack([main.within for main in mains]), mode="r"))
+    triangle = np.asarray(np.linalg.qr(np.hstack([main.columns for main in mains]), mode="r"))
     np.fill_diagonal(triangle, np.copysign(np.maximum(np.abs(triangle.diagonal()), 1e-17), triangle.diagonal()))
     return np.linalg.inv(triangle), np.arange(len(mains)).repeat([main.columns.shape[1] for main in mains])
 
@@ -149,17 +155,21 @@ def _unexplained(values: Array, columns: list[Array]) -> float:
 
 
 def _remedy(trials: Trials, mains: list[_Main]) -> Remedy | None:
-    """Of the inflated predictors, drop the one that the fit misses least, until none is inflated."""
+    """Of the inflated predictors, drop the one that the fit misses least, until none is inflated.
+
+    The first predictor is taken to be the one under study, and stays.
+    """
     model, dropped = trials.model, list[Term]()
     t = np.nan_to_num(np.abs(model.solution.coef[:, 0] / model.solution.unit_se))[model.design.order]
     while len(inflated := np.flatnonzero(_excess(model, mains))):
-        if len(dropped) == _MOST_DROPPED:
+        inflated = inflated[[mains[place].term != model.terms[0] for place in inflated]]
+        if len(dropped) == _MOST_DROPPED or not len(inflated):
             return None
         weakest = min(inflated[::-1], key=lambda place: t[model.design.places[mains[place].term]].max())
         dropped.append(mains[weakest].term)
         mains = mains[:weakest] + mains[weakest + 1 :]
     names = {name for term in dropped for name in term[0].names()}
     related = [term for term in model.terms if any(names.intersection(variable.names()) for variable in term)]
-    if not (effect := trials.change_in_r2(Rewrite(dropped=related), trials.sample.fair)):
+    if not (effect := predicts_no_worse(trials.sample, fewer := Rewrite(dropped=tuple(related)))):
         return None
-    return replace(trials.remedy(Rewrite(dropped=related), effect=effect), rewrite=Rewrite(dropped=dropped))
+    return replace(trials.remedy(fewer, effect=effect), rewrite=Rewrite(dropped=tuple(dropped)))

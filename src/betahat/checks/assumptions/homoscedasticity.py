@@ -6,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from betahat.checks.findings import Finding, Remedy, all_clear
+from betahat.checks.entries import Grouping, quantiles
+from betahat.checks.findings import Finding, all_clear
 from betahat.checks.remedies import Trials
-from betahat.checks.sample import Grouping, quantiles
-from betahat.checks.search.diagnosis import uneven_spread
 from betahat.checks.search.spread_pattern import Profile, height_at
-from betahat.checks.thresholds import ENOUGH_DF_FOR_SPREAD, HINT_LEVEL
+from betahat.checks.thresholds import ENOUGH_DF_FOR_SPREAD
 from betahat.columns import level_text
 from betahat.core.block import Array
-from betahat.inference.covariance import CovSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +24,22 @@ class Homoscedasticity(Finding):
 
 
 def check_homoscedasticity(trials: Trials) -> Finding:
+    """It is a problem only where the standard errors in use are too small."""
     pattern = trials.diagnosis.pattern
     if not pattern.profiles:
         return Homoscedasticity(all_clear(trials.model.df_resid, ENOUGH_DF_FOR_SPREAD), {"p": pattern.p})
     places, heights, span = _heights(trials, pattern.profiles[0])
     figures = {"p": pattern.p, "ratio": float(heights.max() / heights.min())}
     ends, columns = [places[heights.argmax()], places[heights.argmin()]], [own.along.label for own in pattern.profiles]
-    found = Homoscedasticity("ok", figures, None, tuple(columns), allowed_for=True, places=ends, span=span)
-    _try_logarithm(trials)
-    if trials.model.covariance.kind != "classical":
+    rescaled = trials.rescaled()
+    is_evened = rescaled is not None and rescaled.pattern.unevenness < pattern.unevenness / 2
+    remedy = trials.new_formula if is_evened else None
+    found = Homoscedasticity("ok", figures, remedy, tuple(columns), allowed_for=True, places=ends, span=span)
+    if trials.model.covariance.kind != "classical" or not trials.widens(robust := trials.robust({"cov": "HC3"})):
         return found
-    return replace(found, status="problem", remedy=_remedy(trials), allowed_for=False)
+    dependent = trials.found["independence"].remedy
+    robust = dependent if dependent and dependent.intervals else robust
+    return replace(found, status="problem", remedy=remedy or robust, allowed_for=False)
 
 
 def _heights(trials: Trials, profile: Profile) -> tuple[list[Any], Array, float]:
@@ -49,21 +52,10 @@ def _heights(trials: Trials, profile: Profile) -> tuple[list[Any], Array, float]
     ends = ends if ends[0] < ends[1] else knots[[0, -1]]
     values = np.concatenate((ends, knots[(knots > ends[0]) & (knots < ends[1])]))
     places = values.tolist()
-    if along.node is not None and along.node.kind == "name" and trials.model.terms.kinds[along.node.value] == "date":
+    if (
+        along.node is not None
+        and along.node.kind == "name"
+        and trials.model.terms.kinds.get(along.node.value) == "date"
+    ):
         places = [str(np.datetime64(int(value), "D")) for value in values]
     return places, height_at(values, knots, profile.heights), ends[1] - ends[0]
-
-
-def _try_logarithm(trials: Trials) -> None:
-    """Where there is no curve: a log response, with logarithms of predictors if need be, that evens out the errors."""
-    tried = trials.logged(trials.diagnosis.clean.inside) if trials.diagnosis.extended is None else None
-    if tried is None or tried.left or not all(step.terms[0].startswith("log(") for step in tried.steps):
-        return
-    if uneven_spread(tried.refit).p > HINT_LEVEL:  # a looser bar than an alarm's, so that no hint of the fault is left
-        trials.rewritten(tried, "log")
-
-
-def _remedy(trials: Trials) -> Remedy:
-    if trials.new_response is not None and not uneven_spread(trials.new_response[1]).profiles:
-        return trials.new_response[0]
-    return trials.found["independence"].remedy or trials.robust(CovSpec("HC3"))

@@ -1,5 +1,7 @@
 """Linearity: does the formula capture the shape of the relationship?"""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 
@@ -7,9 +9,8 @@ import numpy as np
 
 from betahat.checks.findings import Finding, all_clear
 from betahat.checks.remedies import Trials
-from betahat.checks.search.added_terms import Extended
-from betahat.checks.search.diagnosis import uneven_spread
-from betahat.checks.search.lack_of_fit import criterion, real_curves
+from betahat.checks.search.lack_of_fit import real_curves
+from betahat.checks.search.over_time import TimePattern
 from betahat.checks.thresholds import CURVE_LEVEL
 
 
@@ -19,11 +20,14 @@ class Linearity(Finding):
 
     can_bend: bool = True
     misses: tuple[float, ...] = ()  # of the response's average: the typical one and the largest
-    is_removed: bool = True  # wholly, by the remedy
+    over_time: tuple[tuple[str, TimePattern], ...] = ()  # seasons and steps, each with its column of time
+    is_curved: bool = True  # besides those
+    excused: tuple[int, ...] = ()  # rows that would be outliers, but for the curve
 
 
 def check_linearity(trials: Trials) -> Finding:
-    plain, curves, extended = trials.diagnosis.plain, trials.diagnosis.curves, trials.diagnosis.extended
+    diagnosis = trials.diagnosis
+    plain, curves, extended = diagnosis.plain, diagnosis.curves, diagnosis.extended
     if extended is None:
         figures = {"p": curves[0].p, "size": curves[0].size} if curves else {}
         return Linearity(all_clear(trials.model.df_resid), figures, can_bend=bool(curves) or not plain.has_noise)
@@ -31,25 +35,14 @@ def check_linearity(trials: Trials) -> Finding:
     curve = next((curve for curve in real if curve.candidate.kind != "fitted"), real[0])
     missed = (plain.residual - extended.refit.residual) if extended.steps else curve.departure
     missed, unit = np.abs(missed / trials.sample.root_weight)[plain.inside], float(trials.model.sigma[0])
-    misses = math.sqrt(np.mean(missed * missed)) * unit, missed.max() * unit
-    columns = tuple(along.label for along in curve.candidate.along if curve.candidate.kind != "fitted")
-    extended, transform = _best_response(trials, extended)
-    figures, remedy = {"p": curve.p, "size": curve.size}, trials.rewritten(extended, transform)
-    return Linearity("problem", figures, remedy, columns, misses=misses, is_removed=not extended.left)
-
-
-def _best_response(trials: Trials, extended: Extended) -> tuple[Extended, str | None]:
-    """The response as it is or its logarithm, each with the terms it needs, by which makes the data likelier."""
-    inside = trials.diagnosis.plain.inside
-    if (rival := trials.logged(inside)) is None:
-        return extended, None
-    jacobian = 2 * float(np.log(trials.sample.response[inside] / trials.model.sigma[0]).sum())
-    better = _criterion(rival) + jacobian + (2 if rival.steps else 0) < _criterion(extended)
-    spoils = bool(uneven_spread(rival.refit).profiles) and not trials.diagnosis.pattern.profiles
-    return (rival, "log") if not rival.left and (extended.left or (better and not spoils)) else (extended, None)
-
-
-def _criterion(extended: Extended) -> float:
-    """A term that may take a variable's place counts for less than a column."""
-    columns = sum(len(step.columns) if step.replaces is None else 0.4 for step in extended.steps)
-    return criterion(extended.refit, extended.refit.sse, columns)
+    timed = [step.cause for step in extended.steps if step.cause and step.cause.over_time] or [curve.candidate]
+    return Linearity(
+        "problem",
+        {"p": curve.p, "size": curve.size},
+        trials.new_formula,
+        tuple(along.label for along in curve.candidate.along if curve.candidate.kind != "fitted"),
+        misses=(math.sqrt(np.mean(missed * missed)) * unit, missed.max() * unit),
+        over_time=tuple((own.along[0].label, own.over_time) for own in timed if own.over_time),
+        is_curved=not (timed[0].over_time and all(step.cause for step in extended.steps[:1])),
+        excused=tuple(trials.sample.positions[diagnosis.excused].tolist()),
+    )

@@ -6,21 +6,40 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.arrangement import DiagnosticSample
+from betahat.checks.entries import Grouping, Predictor, evaluated, quantiles
 from betahat.checks.refit import Refit
-from betahat.checks.sample import DiagnosticSample, Grouping, Predictor, evaluated, quantiles
-from betahat.checks.search.lack_of_fit import Candidate, LackOfFit, criterion, find_lack_of_fit, real_curves
-from betahat.checks.thresholds import ADDING_LEVEL, LEFTOVER_LEVEL, MOST_ADDITIONS, NEGLIGIBLE
+from betahat.checks.search.lack_of_fit import (
+    Candidate,
+    LackOfFit,
+    criterion,
+    find_lack_of_fit,
+    real_curves,
+    spline_columns,
+)
+from betahat.checks.thresholds import (
+    ADDING_LEVEL,
+    LEAST_RANGE_FOR_LOG,
+    LEFTOVER_LEVEL,
+    MOST_ADDITIONS,
+    NEGLIGIBLE,
+    ROWS_PER_SPLINE_DF,
+    SPLINE_DFS,
+)
 from betahat.core.block import Array
 from betahat.core.coordinates import orthonormaliser
 from betahat.formula.syntax import Node, parse_expression
 
 
 class Addition(NamedTuple):
-    """Terms to add to the formula."""
+    """A term to add to the formula."""
 
-    terms: tuple[str, ...]
+    term: str
     columns: Array
-    replaces: Node | None = None  # a variable that they may make needless
+    bent: Predictor | None = None  # the predictor whose shape it sets
+    replaces: bool = False  # whether it takes the place of that predictor's own terms
+    cause: Candidate | None = None  # if it is a season or a step
+    sse: float = math.nan  # with it and those before it
 
 
 class Extended(NamedTuple):
@@ -37,8 +56,11 @@ class Extended(NamedTuple):
 
     def flexible(self) -> Refit:
         """With what may be left of the curve taken out as well, so that no other check is blamed for it."""
-        hints = [curve.candidate.columns for curve in self.hints if curve.p < LEFTOVER_LEVEL]
-        return self.refit.extended(hints[0]) if hints else self.refit
+        hints = [curve.candidate.columns for curve in self.hints if curve.p < LEFTOVER_LEVEL][:1]
+        # A spline goes straight at its ends, where the truth may bend on.
+        splined = [step.bent.values for step in self.steps if step.replaces and step.bent]
+        hints += [np.square((values - values.mean()) / np.ptp(values))[None] for values in splined]
+        return self.refit.extended(np.concatenate(hints)) if hints else self.refit
 
 
 def extend(refit: Refit, curves: list[LackOfFit]) -> Extended:
@@ -47,27 +69,32 @@ def extend(refit: Refit, curves: list[LackOfFit]) -> Extended:
     while real_curves(curves, ADDING_LEVEL) and len(steps) < MOST_ADDITIONS:
         # A bend along the fitted value has no term of its own, but one of its causes will be close behind.
         named = [curve for curve in curves if curve.candidate.kind != "fitted" and curve.p < 0.2]
-        step = _best_step(refit, [curve.candidate for curve in real_curves(named, ADDING_LEVEL) or named])
+        step = _best_step(refit, [curve.candidate for curve in real_curves(named, ADDING_LEVEL) or named], steps)
         if step is None:
             break
-        steps.append(step)
         curves = find_lack_of_fit(refit := refit.extended(step.columns))
+        steps.append(step._replace(sse=refit.sse))
     return Extended(steps, refit, curves)
 
 
-def _best_step(refit: Refit, candidates: list[Candidate]) -> Addition | None:
-    """The simplest of those that do about as well as the best."""
+def _best_step(refit: Refit, candidates: list[Candidate], taken: list[Addition]) -> Addition | None:
+    """The simplest of those that do about as well as the best. Each predictor is given a shape only once."""
     # Where two predictors go together, a bend along one passes for their interaction, so both are tried.
     bent = {id(along): along for each in candidates[:2] for along in each.along if isinstance(along, Predictor)}
-    choices = [choice for predictor in bent.values() for choice in _bends(refit, predictor)]
-    for crossed in (candidate for candidate in candidates if candidate.kind == "interaction"):
-        term = ":".join(_term(refit, along) for along in crossed.along)
-        choices.append((Addition((term,), crossed.columns), len(crossed.columns) + 0.2))
+    free = [own for own in bent.values() if own.variable and not any(own is step.bent for step in taken)]
+    choices = [choice for predictor in free for choice in _bends(refit, predictor)]
+    for candidate in candidates:
+        if candidate.over_time is not None:
+            step = Addition(candidate.over_time.term, candidate.columns, cause=candidate)
+            choices.append((step, len(candidate.columns) + 0.5))
+        elif candidate.kind == "interaction":
+            term = ":".join(_term(refit, along) for along in candidate.along)
+            choices.append((Addition(term, candidate.columns), len(candidate.columns) + 0.2))
     scored = []
     for step, cost in choices:
         left = refit.leftover(step.columns)
         coordinates = orthonormaliser(left) @ (left @ refit.residual)
-        if len(step.terms) <= len(coordinates) <= refit.df - 2:
+        if 0 < len(coordinates) <= refit.df - 2:
             sse = max(refit.sse - coordinates @ coordinates, 1e-14 * refit.sse)
             scored.append((criterion(refit, sse, cost) + NEGLIGIBLE * refit.count * cost, step))
     return min(scored, key=lambda pair: pair[0])[1] if scored else None
@@ -79,44 +106,44 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Addition, float
     assert predictor.node is not None
     base, plain = _power_base(predictor.node, values), _bracketed(predictor.node)
     # The formula may lack the straight line itself, or the constant.
-    yield _step(sample, [plain if predictor.node.kind in ("name", "call") else f"I{plain}"]), 0.5
+    yield _step(sample, plain if predictor.node.kind in ("name", "call") else f"I{plain}"), 0.5
     if not sample.model.centred:
-        yield Addition(("1",), np.ones((1, sample.count))), 0.5
-    for powers in ((2,), (3,), (2, 3), (2, 3, 4)):
-        yield _step(sample, [f"I({base}^{power})" for power in powers]), len(powers) + 0.5 * (powers == (3,))
-    least = _least(sample, predictor)
-    if predictor.node.kind == "name" and sample.model.terms.kinds[predictor.node.value] != "date":
-        # These cost less than a square where they can take the variable's own place.
-        shapes = {f"log({plain})": 0.6, f"I(1/{plain})": 1.3} if least > 0 else {}
-        shapes |= {f"sqrt({plain})": 1.2, f"I({plain}^1.5)": 1.5} if least >= 0 else {}
-        for term, cost in shapes.items():
-            yield _step(sample, [term], predictor.variable), cost
+        yield Addition("1", np.ones((1, sample.count))), 0.5
+    yield _step(sample, f"I({base}^2)", predictor), 1.0
+    for shape in rescalings(sample, predictor):
+        yield _step(sample, f"{shape}({plain})", predictor), 1.2 if shape == "log" else 1.4
+    distinct = len(np.unique(values))
+    for df in (df for df in SPLINE_DFS if df < distinct and df * ROWS_PER_SPLINE_DF <= refit.df):
+        columns = spline_columns(predictor.values, refit.inside, df)
+        yield Addition(f"ns({predictor.node.text}, df={df})", columns, predictor, replaces=True), df - 0.8
+    if min(refit.df, 2 * distinct) < 3 * ROWS_PER_SPLINE_DF:
+        return
     width = float(values.max() - values.min())
     knots = np.unique(quantiles(values, np.linspace(0.05, 0.95, 13)))
     middle = float(knots[-1] - knots[0]) or width
     for _ in range(3):
         left = refit.leftover(np.abs(predictor.values - knots[:, None]) / width)
         best = int(np.nan_to_num((left @ refit.residual) ** 2 / np.einsum("ij,ij->i", left, left)).argmax())
-        corner, knots = knots[[best]], np.linspace(knots[max(best - 1, 0)], knots[min(best + 1, len(knots) - 1)], 9)
-    choices = [(corner, 2.0), *((quantiles(values, np.arange(1, n + 1) / (n + 1)), n + 0.5) for n in (3, 7))]
-    for chosen, cost in choices:
-        yield _step(sample, list(dict.fromkeys(f"abs({_less(plain, knot, middle)})" for knot in chosen))), cost
+        corner, knots = knots[best], np.linspace(knots[max(best - 1, 0)], knots[min(best + 1, len(knots) - 1)], 9)
+    yield _step(sample, f"pmax({_less(plain, corner, middle)}, 0)", predictor), 2.8
 
 
-def _step(sample: DiagnosticSample, terms: list[str], replaces: Node | None = None) -> Addition:
-    """Its columns come from the very text that is offered."""
-    columns = np.array(evaluated(sample.model, sample.chunk, map(parse_expression, terms)))
-    columns /= np.abs(columns).max(axis=1, keepdims=True)
-    return Addition(tuple(terms), np.where(np.isfinite(columns).all(), columns, 0.0), replaces)
+def _step(sample: DiagnosticSample, term: str, bent: Predictor | None = None) -> Addition:
+    """Its column comes from the very text that is offered."""
+    column = evaluated(sample.model, sample.chunk, [parse_expression(term)])[0]
+    column = column / np.abs(column).max()
+    return Addition(term, np.where(np.isfinite(column).all(), column, 0.0)[None], bent)
 
 
-def _least(sample: DiagnosticSample, predictor: Predictor) -> float:
-    """In all the rows; NaN if that is not known."""
-    if sample.complete:
-        return float(predictor.values.min())
-    assert predictor.variable is not None
-    span = sample.model.range_of(predictor.variable) if predictor.variable == predictor.node else None
-    return math.nan if span is None else span[0]
+def rescalings(sample: DiagnosticSample, predictor: Predictor) -> list[str]:
+    """The functions that might straighten a plain column, and that every row allows."""
+    node, values = predictor.node, predictor.values
+    if node is None or node.kind != "name" or node != predictor.variable or sample.types[node.value].kind == "date":
+        return []
+    least, most = sample.model.range_of(node) or (-1.0, -1.0)
+    if least < 0 or most < LEAST_RANGE_FOR_LOG * least or len(np.unique(values[:200])) < 5:
+        return []
+    return ["log", "sqrt"] if least > 0 else ["sqrt"] if (values % 1).any() else ["log1p", "sqrt"]
 
 
 def _bracketed(node: Node) -> str:

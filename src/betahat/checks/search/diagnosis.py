@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.arrangement import DiagnosticSample
 from betahat.checks.refit import Refit, explained_p
-from betahat.checks.sample import DiagnosticSample
 from betahat.checks.search.added_terms import Extended, extend
 from betahat.checks.search.lack_of_fit import LackOfFit, find_lack_of_fit, real_curves
 from betahat.checks.search.outliers import Outliers, Residuals, find_outliers, lone_entries
@@ -16,6 +16,7 @@ from betahat.checks.thresholds import (
     CURVE_LEVEL,
     EXTRAPOLATION_DOUBT,
     HINT_LEVEL,
+    LEAST_STRAY,
     LEAST_UNEVENNESS,
     PLAIN_GAIN,
     SPREAD_LEVEL,
@@ -34,6 +35,11 @@ class Diagnosis(NamedTuple):
     extended: Extended | None  # if one of them is real
     pattern: SpreadPattern  # with no profiles unless the spread is uneven enough to matter
     clean: Refit  # with all of these allowed for
+    excused: Array  # entries that only the curve clears, where the other rows show none
+    or_curved: Extended | None  # a curve that would pass through the outliers, though the other rows do not show it
+
+    def odd_rows(self) -> Array:
+        return self.plain.sample.positions[np.concatenate((self.outliers.entries, self.lone))]
 
 
 def diagnose(sample: DiagnosticSample) -> Diagnosis:
@@ -50,16 +56,22 @@ def diagnose(sample: DiagnosticSample) -> Diagnosis:
         and (simpler := _without_far_row(plain, extended)) is not None
     ):
         plain, curves, extended = simpler
-    if len(suspects.entries) and (through := _curve_through(plain, extended, suspects, lone, level)) is not None:
-        plain, curves, extended = through
+    excused, or_curved = suspects.entries[:0], None
+    if len(suspects.entries) and (through := _curve_through(plain, suspects, lone, level)) is not None:
+        if _is_borne_out(plain, extended, through[2], suspects, level):
+            excused = suspects.entries if extended is None else excused
+            plain, curves, extended = through
+        elif extended is None:
+            or_curved = through[2]
     outliers, pattern, clean = _settled(plain if extended is None else extended.flexible(), suspects, lone)
-    if extended is not None and pattern.profiles:
+    if extended is not None and pattern.profiles and min(curve.p for curve in curves) > level**3:
         # A few rows where the spread is wide can pass for a bend, until they are weighted down.
         evened = find_lack_of_fit(plain.on(plain.inside, pattern.relative))
         if not (real_curves(evened, HINT_LEVEL) or any(curve.gain > PLAIN_GAIN for curve in evened)):
             curves, extended = evened, None
             outliers, pattern, clean = _settled(plain, suspects, lone)
-    return Diagnosis(outliers, np.setdiff1d(lone, outliers.entries), plain, curves, extended, pattern, clean)
+    lone, excused = (np.setdiff1d(entries, outliers.entries) for entries in (lone, excused))
+    return Diagnosis(outliers, lone, plain, curves, extended, pattern, clean, excused, or_curved)
 
 
 def _settled(fit: Refit, outliers: Outliers, lone: Array) -> tuple[Outliers, SpreadPattern, Refit]:
@@ -107,34 +119,43 @@ def _without_far_row(plain: Refit, extended: Extended) -> tuple[Refit, list[Lack
 
 
 def _curve_through(
-    plain: Refit, without: Extended | None, suspects: Outliers, lone: Array, level: float
+    plain: Refit, suspects: Outliers, lone: Array, level: float
 ) -> tuple[Refit, list[LackOfFit], Extended] | None:
-    """One simple curve that passes through all the suspects, if the other rows bear it out."""
+    """One curve that passes through all the suspects."""
     wider = plain.on(_except(plain.sample.fair, lone))
-    curves = find_lack_of_fit(wider)
-    if not real_curves(curves, level):
+    if not real_curves(curves := find_lack_of_fit(wider), level):
         return None
     extended = extend(wider, curves)
-    if len(extended.refit.added) != 1 or not extended.refit.has_noise:
+    if len(extended.steps) != 1 or not extended.refit.has_noise:
         return None
-    narrow = plain.extended(extended.refit.added)
-    if without is None:
-        # Some curve passes through any one far-off spot, so suspects that stand apart need more support.
-        apart = suspects.leverage.min() > APART * plain.leverage.max()
-        p = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df)
-        borne_out = bool(p < (level / 4 if apart else HINT_LEVEL))
-    else:
-        borne_out = narrow.sse < without.refit.sse * (1 + CHANCE_GAIN / narrow.df)
-    if borne_out and not len(find_outliers(wider.sample, Residuals.of(extended.refit)).entries):
-        return wider, curves, extended
-    return None
+    curved = Residuals.of(extended.refit)
+    if curved.whole.t()[suspects.entries].max() > 4.5 or len(find_outliers(wider.sample, curved).entries):
+        return None
+    return wider, curves, extended
+
+
+def _is_borne_out(plain: Refit, without: Extended | None, curve: Extended, suspects: Outliers, level: float) -> bool:
+    """By the other rows. Some curve passes through any far-off spot, so suspects that stand apart need more support."""
+    narrow = plain.extended(curve.refit.added)
+    if without is not None:
+        return narrow.sse < without.refit.sse * (1 + CHANCE_GAIN / narrow.df)
+    apart = suspects.leverage.min() > APART * plain.leverage.max()
+    # Nor may it turn back at them, to about the response's mean.
+    response = plain.sample.response / plain.sample.model.sigma[0]
+    seen = response[suspects.entries] - response[plain.inside].mean()
+    if (seen / (seen - suspects.residual / plain.sample.root_weight[suspects.entries]) < 0.5).all():
+        return False
+    p = explained_p(plain.sse - narrow.sse, plain.df - narrow.df, plain.sse, plain.df)
+    return bool(p < (level / 4 if apart or len(curve.refit.added) > 1 else HINT_LEVEL))
 
 
 def _beyond_the_spread(fit: Refit, before: Outliers, lone: Array, relative: Array) -> Outliers:
     """A row is not excused by a spread wider than any that was seen, nor because a sample cannot predict so far out."""
     spread = np.minimum(relative, relative[fit.inside].max())
     evened = before.t * np.sqrt(np.mean(spread[fit.inside] ** 2)) / spread[before.entries]
-    return _judged_again(fit, before, lone, spread).joined(before.where((evened > 4) & (before.leverage > 0.2)))
+    return _judged_again(fit, before, lone, spread).joined(
+        before.where(evened > np.where(before.leverage > 0.2, 4, LEAST_STRAY))
+    )
 
 
 def _judged_again(fit: Refit, before: Outliers, lone: Array, spread: Array | None) -> Outliers:

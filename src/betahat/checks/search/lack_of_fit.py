@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.entries import Grouping, Predictor, quantiles
 from betahat.checks.refit import Refit, dependence_inflation, explained_p
-from betahat.checks.sample import Grouping, Predictor, quantiles
+from betahat.checks.search.over_time import TimePattern, patterns_over
 from betahat.checks.thresholds import (
     CURVE_CHANCES,
     LEAST_CURVE,
@@ -17,17 +18,20 @@ from betahat.checks.thresholds import (
     MOST_CROSSED,
     MOST_CROSSED_COLUMNS,
     MOST_CROSSED_GROUPS,
+    SPLINE_DFS,
 )
 from betahat.core.block import Array
 from betahat.core.coordinates import orthonormaliser
+from betahat.formula.splines import Distribution, Spline
 
 
 class Candidate(NamedTuple):
     """Columns that the model may lack."""
 
-    kind: str  # a key of _CHANCES
+    kind: str  # a key of CURVE_CHANCES
     along: tuple[Predictor | Grouping, ...]
     columns: Array
+    over_time: TimePattern | None = None
 
 
 class LackOfFit(NamedTuple):
@@ -45,11 +49,15 @@ def criterion(refit: Refit, sse: float, columns: float) -> float:
     return refit.count * math.log(max(sse, 1e-300)) + columns * math.log(refit.count)
 
 
-def find_lack_of_fit(refit: Refit) -> list[LackOfFit]:
-    """The clearest few departures, the best first, whether or not they are significant."""
+def find_lack_of_fit(refit: Refit, only_over: Predictor | None = None) -> list[LackOfFit]:
+    """The clearest few departures, the best first, whether or not they are significant; or those along some time."""
     if refit.df < 3 or not refit.has_noise:
         return []
-    candidates, tried = _candidates(refit)
+    candidates, tried = ([], {}) if only_over else _candidates(refit)
+    time = only_over or refit.sample.time
+    for pattern in patterns_over(refit, time) if time else ():
+        candidates.append(Candidate(pattern.kind, (time,), pattern.columns, pattern))
+        tried[pattern.kind] = pattern.tries
     if not candidates:
         return []
     left = refit.leftover(np.concatenate([candidate.columns for candidate in candidates]))
@@ -93,6 +101,7 @@ def _confirmed(refit: Refit, candidate: Candidate, left: Array, chance: float) -
     variance = max(float(remainder @ remainder), 1e-30 * explained) / (refit.df - df)
     spare = np.maximum(1 - refit.leverage - np.einsum("ij,ij->j", directions, directions), 0.01)
     uneven = float(np.square(departure * remainder) @ (1 / spare)) / max(explained * variance, 1e-300)
+    uneven -= math.sqrt(np.sum(departure**4) / 2) / max(explained, 1e-300)  # half of what chance adds to it
     sample = refit.sample
     inflation = max(uneven, 1.0) * dependence_inflation(departure, remainder, sample.follows, sample.clusters)
     p = float(explained_p(explained, df, refit.sse, refit.df, inflation)) / chance
@@ -125,7 +134,16 @@ def _candidates(refit: Refit) -> tuple[list[Candidate], dict[str, int]]:
             hinges = np.abs(line - (np.array(knots)[:, None] - middle) / (high - low))
             found.append(Candidate("square", (predictor,), square[None]))
             found.append(Candidate("wiggle", (predictor,), np.vstack((line, square, hinges))))
+            if refit.df >= 60 and any(predictor is own for own in sample.sorted_along):
+                # What a stiffer curve left would pass for dependence between neighbours.
+                columns = spline_columns(predictor.values, refit.inside, min(SPLINE_DFS[-1], refit.df // 10))
+                found.append(Candidate("wiggle", (predictor,), columns))
     return found + list(_interactions(lines[:MOST_CROSSED], sample.factors)), tried
+
+
+def spline_columns(values: Array, inside: Array, df: int) -> Array:
+    knots = Distribution.of(values[inside], np.ones(np.count_nonzero(inside))).knots(df - 1)
+    return np.array(Spline.of(knots, 3, natural=True).columns(values))
 
 
 def _most_promising(refit: Refit, predictors: list[Predictor]) -> list[Predictor]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.arrangement import DiagnosticSample
 from betahat.checks.refit import Refit
-from betahat.checks.sample import DiagnosticSample
 from betahat.checks.thresholds import (
     DOMINANT,
     ENOUGH_DF,
@@ -15,6 +16,8 @@ from betahat.checks.thresholds import (
     LEAST_PULL,
     LEAST_STRAY,
     LONE_LEVERAGE,
+    MOST_OUTLIERS,
+    MOST_TRIMMED_RANK,
     OUTLIER_LEVEL,
     STRAY_GAP,
     alarm_level,
@@ -80,6 +83,9 @@ def find_outliers(sample: DiagnosticSample, fit: Residuals, or_dominant: bool = 
         dominant = np.sqrt(DOMINANT * max(sample.model.rank, 2.5) * (1 - leverage) / leverage)
     odd = (fit.coordinates.within().leverage(), np.abs(fit.whole.residual))
     out = np.unique([np.argsort(-score * free)[:count] for score in odd])
+    most = min(df // 3 + 1, EXTREME_ROWS + 1 if sample.is_piled else MOST_OUTLIERS)
+    clump = _NONE if sample.is_piled else _far_from_most(fit, free)[:most]
+    out = np.union1d(out, clump) if len(clump) <= count else np.sort(clump)
     for step in range(3 * EXTREME_ROWS):
         state = fit.whole.without(out, fit.coordinates)
         t = state.t()
@@ -90,14 +96,37 @@ def find_outliers(sample: DiagnosticSample, fit: Residuals, or_dominant: bool = 
         stay, new = far[is_out[far]], far[~is_out[far]]
         if len(stay) < len(out):
             out = stay
-        elif len(new) and len(out) < min(df // 4 + 1, EXTREME_ROWS + 1) and step < 2 * EXTREME_ROWS:
-            out = np.append(out, new[t[new].argmax()])
+        elif len(new) and len(out) < most and step < EXTREME_ROWS // 3:
+            out = np.append(out, new[np.argsort(-t[new])[: min(1 + len(out), most - len(out))]])
         else:
             break
     guilty = _those_that_matter(sample, fit, state, t)
     if not sample.complete and len(unseen := _beyond_the_sample(sample, t)) > len(guilty):
         guilty, t = np.union1d(guilty, unseen), t / np.sqrt(np.mean(t[sample.fair] ** 2))
     return Outliers(guilty, t[guilty], state.residual[guilty], 1 - 1 / state.variance[guilty])
+
+
+def _far_from_most(fit: Residuals, free: Array) -> Array:
+    """Those far from the fit of the closest two thirds of the rows (least trimmed squares), the furthest first."""
+    columns, residual = fit.coordinates.dense, fit.whole.residual
+    if fit.coordinates.absorbed == 1:
+        columns = fit.coordinates.written_out()
+    count, best = (2 * len(residual) + len(columns)) // 3, (np.inf, residual)
+    if not 0 < len(columns) <= min(MOST_TRIMMED_RANK, fit.whole.df // 5):
+        return _NONE
+    # A clump draws the fit to itself, so one start is from the rows nearest the predictors' middle.
+    central = np.square(columns - np.median(columns, axis=1, keepdims=True)).sum(axis=0)
+    for distance in (np.abs(residual), central):
+        for _ in range(4):
+            kept = np.argpartition(distance, count)[:count]
+            some = columns[:, kept]
+            gram = some @ some.T
+            gram.flat[:: len(gram) + 1] += 1e-6 * gram.trace() / len(gram)
+            distance = np.abs(residual - np.linalg.solve(gram, some @ residual[kept]) @ columns)
+        best = min(best, (float(np.square(np.partition(distance, count)[:count]).sum()), distance), key=itemgetter(0))
+    distance = best[1] * free
+    far = np.flatnonzero(distance > 3 * 1.483 * np.median(distance))
+    return far[np.argsort(-distance[far])]
 
 
 def lone_entries(sample: DiagnosticSample, fit: Residuals) -> Array:
@@ -139,14 +168,16 @@ def _those_that_matter(sample: DiagnosticSample, fit: Residuals, state: Deletion
     if not len(out):
         return out
     others = np.delete(t, out)
-    long_tailed = int(len(out) > EXTREME_ROWS or _has_long_tails(others[np.delete(sample.fair, out)]))
+    # Long tails thin out by degrees, where a clump leaves a gap.
+    is_gradual = len(out) > EXTREME_ROWS // 2 and 4 * np.count_nonzero(others > 0.75 * t[out[-1]]) > len(out)
+    long_tailed = int(is_gradual or _has_long_tails(others[np.delete(sample.fair, out)]))
     ladder = np.append(t[out], max(others.max(initial=0.0), 2.0))
     gaps = np.flatnonzero((ladder[:-1] >= STRAY_GAP[long_tailed] * ladder[1:]) & (ladder[:-1] >= LEAST_STRAY))
     stray = np.arange(len(out)) <= gaps.max(initial=-1)
     # With many coefficients some row always moves one, so the bar rises to a Cook's distance of one half.
     bar = max(LEAST_PULL[long_tailed] ** 2, sample.model.rank / 2)
-    missed = state.residual[out]
-    together = float(missed @ fit.coordinates.hat_rows(out)[:, out] @ missed) * state.df / state.sse
-    if not long_tailed and together >= bar:
-        return out
-    return out[stray | (t[out] ** 2 * (state.variance[out] - 1) >= bar)]
+    pulls, hat = t[out] ** 2 * (state.variance[out] - 1), fit.coordinates.take(out).hat_rows(np.arange(len(out)))
+    # Among long tails some rows are always far out, so only the furthest count together, and each must pull.
+    missed = state.residual[out] * (some := (t[out] >= LEAST_STRAY) & (pulls >= 1) if long_tailed else t[out] > 0)
+    together = float(missed @ hat @ missed) * state.df / state.sse
+    return out[stray | (pulls >= bar) | (some & (together >= bar * (1 + long_tailed)))]

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from betahat.checks.arrangement import DiagnosticSample
+from betahat.checks.entries import Grouping, Predictor, quantiles
 from betahat.checks.refit import dependence_inflation, explained_p
-from betahat.checks.sample import DiagnosticSample, Grouping, Predictor, quantiles
 from betahat.checks.thresholds import (
     FEWEST_FOR_PROFILE,
     FEWEST_PER_LEVEL,
@@ -43,6 +44,10 @@ class SpreadPattern(NamedTuple):
     profiles: list[Profile]
     p: float
     relative: Array  # their product, at each entry of the sample
+
+    @property
+    def unevenness(self) -> float:
+        return float(np.log(self.relative).std())
 
 
 def height_at(values: Array, knots: Array, heights: Array) -> Array:
@@ -91,8 +96,8 @@ def _clearest(sample: DiagnosticSample, shown: Array, sizes: Array, taken: list[
     if not scores @ scores > 1e-12 * len(scores):
         return 1.0, None
     found: list[tuple[float, Along]] = []
-    share = 0.75 if sample.predictors and sample.factors else 1.0
-    if sample.predictors:
+    share = 0.75 if sample.spread_axes and sample.factors else 1.0
+    if sample.spread_axes:
         p, predictor = _along_predictors(sample, shown, scores, taken)
         found.append((p / share, predictor))
     for factor in sample.factors:
@@ -114,22 +119,22 @@ def _along_predictors(
     explained, df = np.stack((on_trend**2, on_trend**2 + on_bend**2)), np.array([[1], [2]])
     # Spread most often follows the fitted value, so that keeps half of the chances however many predictors there are.
     chances = np.full(count, 1 / count)
-    if count > 1 and sample.predictors[-1].node is None:
-        chances[:-1], chances[-1] = 0.5 / (count - 1), 0.5
+    if count > 1 and any(is_fitted := [axis.node is None for axis in sample.spread_axes]):
+        chances = np.where(is_fitted, 0.5, 0.5 / (count - 1))
     chances = chances * np.array([[0.85], [0.15]])
     p = explained_p(explained, df, total, len(scores) - 1) / chances
-    p[:, [any(predictor is other for other in taken) for predictor in sample.predictors]] = np.inf
+    p[:, [any(predictor is other for other in taken) for predictor in sample.spread_axes]] = np.inf
     ties = 4 * df - explained / total * len(scores)
     bent, best = np.unravel_index(np.lexsort((ties.ravel(), p.ravel()))[0], p.shape)
     if p[bent, best] >= 1:
-        return 1.0, sample.predictors[best]
+        return 1.0, sample.spread_axes[best]
     pattern, remainder = np.zeros((2, sample.count))
     pattern[shown] = on_trend[best] * trends[best] + bent * on_bend[best] * bends[best]
     remainder[shown] = scores - pattern[shown]
     groupings = [*sample.clusters, sample.coordinates.places] if sample.coordinates.absorbed else sample.clusters
     inflation = dependence_inflation(pattern, remainder, sample.follows, groupings)
     adjusted = explained_p(explained[bent, best], 1 + bent, total, len(scores) - 1, inflation) / chances[bent, best]
-    return float(adjusted), sample.predictors[best]
+    return float(adjusted), sample.spread_axes[best]
 
 
 def _unit(columns: Array, least: float = 1e-20) -> Array:

@@ -37,6 +37,6 @@ def derive(model: Model, rows: DataPass | None, new: Source | None, intervals: I
     page = Context(model, rows)
     for step in (model_step, loss_step, solution_steps, residual_step, verification_step, meaning_step, error_step):
         step(page)
-    if new is not None:
+    if new is not None and intervals is not None:
         prediction_step(page, new, intervals)
     return Derivation(page.steps, page.numbers | {"columns": page.shown})

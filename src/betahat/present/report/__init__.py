@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from betahat import __version__, output
+from betahat.checks.findings import Remedy
 from betahat.errors import BetahatError
 from betahat.fitting.passes import DataPass
 from betahat.formatting import number, share
@@ -81,7 +82,8 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "formula": model.spec.formula,
         "headline": headline(checks),
         "status": next(status for status in ("problem", "unknown", "ok") if status in statuses),
-        "cards": sorted((_card(checks, name) for name in checks), key=lambda card: card.status != "problem"),
+        "cards": [_card(checks, name) for name in checks.by_harm()],
+        "next_step": checks.next_step and [Paragraph(checks.next_step.advice), *_applying(checks, checks.next_step)],
         "figures": {
             "Observations": f"{model.n:,}",
             "R²" if model.centred else "Uncentred R²": share(model.r2[0]),
@@ -107,12 +109,19 @@ def _card(checks: Checks, name: str) -> Card:
     verdict, title, image, parts = checks[name], title_of(name), None, list[Part]()
     if name in PANELS:
         image = _image(check_picture(name, checks, with_verdict=False), f"The plot for {title.lower()}")
-    if (remedy := verdict.remedy) is not None:  # a report gets passed around, so a file goes without its folders
-        shell = shell_lines(checks.diagnostics, remedy, shown_path=os.path.basename)
-        python = python_lines(checks.diagnostics, remedy, os.path.basename)
-        parts = [*map(Code, shell + python), *evidence_parts(remedy)]
-    advice = remedy.advice if remedy else ""
+    advice = ""
+    if (remedy := verdict.remedy) is not None:
+        first = next(other for other in checks.by_harm() if checks[other].remedy is remedy)
+        advice = "The next step, above." if remedy is checks.next_step else f"That for {title_of(first).lower()}."
+        if remedy is not checks.next_step and first == name:
+            advice, parts = remedy.advice, _applying(checks, remedy)
     return Card(name, title, verdict.status, badge(verdict), verdict.message, advice, parts, image)
+
+
+def _applying(checks: Checks, remedy: Remedy) -> list[Part]:
+    """A report gets passed around, so a file goes without its folders."""
+    shell = shell_lines(checks.diagnostics, remedy, shown_path=os.path.basename)
+    return [*map(Code, shell + python_lines(checks.diagnostics, remedy, os.path.basename)), *evidence_parts(remedy)]
 
 
 def _predictions(intervals: Intervals, new: Source) -> list[Part]:
