@@ -19,6 +19,7 @@ from betahat.fit import Fit
 
 RUNS = {20: 1000, 200: 1000, 5000: 200, 200_000: 100}
 FURTHER_RUNS = {20: 300, 200: 300, 5000: 60, 200_000: 20}
+FIRST_SEED = 10_000  # the thresholds were set on seeds from 0
 FAN_PLACES = (0.5, 5.0, 9.5)
 
 
@@ -53,10 +54,10 @@ def rates(recipe: Recipe, runs: Sequence[dict[str, str]]) -> Rates:
     )
 
 
-def simulate(recipe: Recipe, n: int, runs: int, with_usual: bool = False) -> list[Rates]:
+def simulate(recipe: Recipe, n: int, runs: int, with_usual: bool = False, first_seed: int = 0) -> list[Rates]:
     """Ours, then the usual tests' on the same data sets. A fault that the defaults allow for counts as found."""
     ours, usual = [], []
-    for seed in range(runs):
+    for seed in range(first_seed, first_seed + runs):
         fit = bh.ols(recipe.formula, recipe.data(n, seed))
         ours.append({name: "problem" if own.allowed_for else own.status for name, own in fit.check().items()})
         if with_usual:
@@ -101,7 +102,7 @@ def _print_recipes(chosen: Sequence[Recipe], runs: dict[int, int]) -> None:
     for recipe in chosen:
         cells = []
         for n, count in runs.items():
-            found = simulate(recipe, n, count, with_usual=True) if n >= recipe.fewest_rows else []
+            found = simulate(recipe, n, count, True, FIRST_SEED) if n >= recipe.fewest_rows else []
             texts = [_percents(*(each[:2] if recipe.faults else [each.blamed])) for each in found]
             cells.append("{} ({})".format(*texts) if texts else "")
             all_ok += [_percents(found[0].all_ok)] if recipe.name == "clean" else []

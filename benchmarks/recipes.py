@@ -89,6 +89,30 @@ def slip(draw: Draw) -> None:
     draw.e[draw.rng.integers(draw.n)] = 15
 
 
+def clump(share: float) -> Change:
+    """Rows just beyond the others in x, and far below their line."""
+
+    def change(draw: Draw) -> None:
+        rows = draw.rng.choice(draw.n, int(share * draw.n), replace=False)
+        draw.x[rows], draw.e[rows] = 14 + draw.rng.normal(size=len(rows)) / 2, draw.e[rows] - 12
+
+    return change
+
+
+def shared_errors(draw: Draw) -> None:
+    group = draw.rng.integers(0, 25, draw.n)
+    draw.z, draw.e = draw.z + draw.rng.normal(size=25)[group], draw.e + draw.rng.normal(size=25)[group]
+    draw.more = {"group": group}
+
+
+def counted_time(draw: Draw) -> None:
+    draw.more = {"t": np.arange(draw.n)}
+
+
+def spare_columns(draw: Draw) -> None:
+    draw.more = {f"v{j}": draw.rng.integers(0, 12 + 5 * j, draw.n) for j in range(6)}
+
+
 def near_copy(draw: Draw) -> None:
     draw.z = draw.u + 0.05 * draw.z
 
@@ -169,6 +193,8 @@ FURTHER_HARMLESS = (
     Recipe("20 predictors", (many_predictors,), formula="y ~ ."),
     Recipe("a factor", (_groups,), formula=_GROUPED, fewest_rows=20),
     Recipe("panel with a level per unit", (factor(lambda n: min(n // 4, 500), True),), formula=_GROUPED),
+    Recipe("a series with a time", (counted_time,), formula="y ~ x + z + t", fewest_rows=20),
+    Recipe("unused columns", (spare_columns,)),
     Recipe("curve in the formula", (curve(1.5),), formula="y ~ x + x^2 + z + x:z", fewest_rows=20),
 )
 FURTHER_FAULTS = (
@@ -194,6 +220,13 @@ FURTHER_FAULTS = (
     Recipe("curve and fan", (curve(1.5), _fan), (_CURVE, _SPREAD)),
     Recipe("fan and AR(1) errors", (_serial, _fan), (_SERIAL, _SPREAD)),
     Recipe("fan and an outlier", (_fan, outliers(1)), (_SPREAD, _ROWS)),
+    Recipe("a clump of 8% of the rows", (clump(0.08),), (_ROWS,)),
+    Recipe("a season", (counted_time, bend(lambda draw: 1.5 * np.sin(draw.more["t"] * np.pi / 6))), (_CURVE,)),
+    Recipe(
+        "a step", (counted_time, bend(lambda draw: 5.0 * (draw.more["t"] > draw.n / 3))), (_CURVE,), "y ~ x + z + t"
+    ),
+    Recipe("spread along the rows", (spread(lambda draw: np.linspace(0.4, 1.6, draw.n)),), (_SPREAD,)),
+    Recipe("groups that share errors", (shared_errors,), (_SERIAL,)),
     Recipe("multiplicative", (multiplicative,), (_CURVE, _SPREAD), excused=(_SHAPE,)),
 )
 BY_NAME = {recipe.name: recipe for recipe in (*HARMLESS, *FAULTS, *FURTHER_HARMLESS, *FURTHER_FAULTS)}

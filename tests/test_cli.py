@@ -150,12 +150,9 @@ def test_the_other_commands(sales):
     )
     assert "F(1, 398)" in run("compare", sales, "price ~ 1", "price ~ `floor area`", "--format", "markdown").out
     assert "222,000" in run("explain", HOUSES, "price ~ sq_ft").out
-    assert (
-        json.loads(run("check", sales, "price ~ `floor area`", "--strict", "--json", expect=1).out)["checks"][
-            "homoscedasticity"
-        ]["status"]
-        == "problem"
-    )
+    checked = json.loads(run("check", sales, "price ~ I(`floor area`^9)", "--strict", "--json", expect=1).out)
+    assert checked["checks"]["linearity"]["status"] == "problem"
+    assert checked["next_step"]["formula"] == checked["checks"]["linearity"]["remedy"]["formula"]
     assert "cannot tell" in run("check", HOUSES, "price ~ sq_ft", "--strict").out.lower()
     assert run("--version").out == f"betahat {bh.__version__}\n"
 

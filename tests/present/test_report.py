@@ -54,15 +54,24 @@ def reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private_folder")
     rng = np.random.default_rng(1)
     x = rng.uniform(0, 10, 300).round(4)
-    pl.DataFrame({"x": x, "y": 2.5 + 1.8 * x + (0.2 + 0.4 * x) * rng.normal(size=300)}).write_csv(folder / "fan.csv")
+    pl.DataFrame({"x": x, "y": 2.5 + 1.8 * x + (0.2 + 0.1 * x**2) * rng.normal(size=300)}).write_csv(folder / "fan.csv")
     fits = {name: awkward(name) for name in ("hostile", "long names")}
-    fits["fan"] = bh.ols("y ~ x", folder / "fan.csv"), {"x": 9}
+    fits["fan"] = bh.ols("y ~ x", folder / "fan.csv", cov="classical"), {"x": 9}
     return {name: fit.report(folder / f"{name}.html", new) for name, (fit, new) in fits.items()}
 
 
 def test_the_verdict_comes_first_and_the_working_last(reports):
     text = Parsed(reports["fan"]).text
-    order = ["1 problem found", "× x", "Std. error", "At x = 9", "Ranges follow", "Remedy.", "The normal equations"]
+    order = [
+        "1 problem found",
+        "Next step",
+        "× x",
+        "Std. error",
+        "At x = 9",
+        "Ranges follow",
+        "Remedy.",
+        "The normal equations",
+    ]
     places = [text.index(phrase) for phrase in order]
     assert places == sorted(places)
 

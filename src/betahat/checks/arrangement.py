@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -22,6 +21,7 @@ from betahat.sources.containers.values import Values
 
 ROW_NUMBER = name_node("the row number")
 _TIME_WORD = re.compile(r"(?<![a-z])(t|time|date|year|yr|quarter|month|week|day|hour|period|trend)s?(?![a-z])", re.I)
+_ID_WORD = re.compile(r"id$|^id|code|subject|patient|person|user|family|firm|store|school|site|state|county", re.I)
 
 
 def unused_columns(model: Model, whole: Source | None, drawn: Sample) -> dict[str, Values] | None:
@@ -124,15 +124,24 @@ class DiagnosticSample(Entries):
         # A predictor that changes once may mark before and after.
         return not any(_comes_in_runs(own, 1) for own in unused) and not any(_comes_in_runs(own, 2) for own in used)
 
-    def groups(self) -> Iterator[tuple[str, Array, bool]]:
+    @cached_property
+    def groups(self) -> list[tuple[str, Array, bool]]:
         """The columns that could be clusters: each one's name, its codes, and whether it holds plain numbers."""
         names = (unwrapped(factor.variable) for factor in self.factors)
         columns = {node.value: self.chunk.columns[node.value] for node in names if node.kind == "name"}
+        found = []
         for name, column in (columns | {name: own.data for name, own in (self.unused or {}).items()}).items():
             if isinstance(column, Labels) or not (column % 1).any():
                 labels, codes = np.unique(column.codes if isinstance(column, Labels) else column, return_inverse=True)
-                if FEWEST_GROUPS <= len(labels) <= 0.6 * len(codes):
-                    yield name, codes, not isinstance(column, Labels)
+                is_label = isinstance(column, Labels) or name in columns or bool(_ID_WORD.search(name))
+                if FEWEST_GROUPS <= len(labels) <= 0.6 * len(codes) and (is_label or _could_be_ids(codes)):
+                    found.append((name, codes, not is_label))
+        return found
+
+    @cached_property
+    def groupings(self) -> list[Array]:
+        """The codes of each set of groups within which errors may go together."""
+        return self.clusters or [codes for name, codes, _ in self.groups if name in (self.unused or ())]
 
 
 def _comes_in_runs(values: Array, fewest: int) -> bool:
@@ -142,3 +151,9 @@ def _comes_in_runs(values: Array, fewest: int) -> bool:
         np.count_nonzero(values[1:] != values[:-1]),
     )
     return bool(fewest <= changes < len(values) * (1 - shares @ shares) / 2)
+
+
+def _could_be_ids(codes: Array) -> bool:
+    """Whole numbers that measure something neither come in runs, nor are all about equally common."""
+    sizes = np.bincount(codes)
+    return bool(sizes.var() < 2 * sizes.mean() and np.median(sizes) >= 4) or _comes_in_runs(codes, 1)

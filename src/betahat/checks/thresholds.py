@@ -61,7 +61,7 @@ MOST_INFLATION = 10.0  # the customary bar, at which an interval is about 3 time
 FEWEST_DF_FOR_OVERLAP = 5  # in fewer rows, how predictors go together is an accident of the sample
 
 DOMINANT = 3.0  # about a Cook's distance
-LONE_LEVERAGE = 0.99  # no other row can contradict such a one
+OUTWEIGHING, LONE_LEVERAGE = 0.6, 0.99  # leverages: at the second, no other row can contradict it
 APART = 2.0  # times the leverage of any other row
 LEAST_STRAY = 6.0  # standard deviations
 # Beside normal residuals and beside long-tailed ones: how many times further out than the next row a stray lies, and

@@ -66,7 +66,7 @@ def advice(remedy: Remedy, model: Model) -> str:
     transform, added, dropped, swapped = remedy.rewrite
     changes = [f"model {transform}({model.response})"] if transform else []
     if kept := [(variable, text) for variable, text in swapped if (variable,) not in dropped]:
-        changes.append(f"use {listing(text for _, text in kept)} for {listing(own.label for own, _ in kept)}")
+        changes.append(f"use {listing(text for _, text in kept)}")
     if named := listing("an intercept" if term == "1" else term for term in added):
         changes.append(f"use {named} in place of {listing(map(term_label, dropped))}" if dropped else f"add {named}")
     cluster, kind = remedy.options.get("cluster"), str(remedy.options.get("cov", model.covariance.kind))
@@ -91,7 +91,7 @@ def _held_out(remedy: Remedy) -> str:
 
 def _widening(remedy: Remedy, model: Model) -> str:
     slopes = remedy.intervals[1:] if model.terms.intercept else remedy.intervals
-    most = max(slopes or remedy.intervals, key=lambda change: abs(math.log(change.ratio)))
+    most = max(slopes or remedy.intervals, key=lambda change: (change.ratio > 1.05, abs(math.log(change.ratio))))
     if abs(most.ratio - 1) < 0.05:
         return "The estimates stay the same, and the intervals of the slopes change by less than 5%."
     change = f"{abs(most.ratio - 1):.0%} {'wider' if most.ratio > 1 else 'narrower'}"

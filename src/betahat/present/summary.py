@@ -10,6 +10,7 @@ from betahat.core.distributions import FTest
 from betahat.core.solving import PROMISE
 from betahat.errors import listing
 from betahat.fitting.model import Model
+from betahat.fitting.new_rows import history_needed
 from betahat.formatting import counted, digits_for, interval, number, p_phrase, p_value, percent, share
 from betahat.inference.hypotheses import Test
 from betahat.inference.wald import model_test
@@ -102,6 +103,7 @@ def notes(model: Model) -> list[str]:
         found.append(f"{name} is aliased: it is {reason}, so it has no coefficient of its own.")
     if len(dependencies) > _MOST_NOTES:
         found.append(f"{len(dependencies) - _MOST_NOTES:,} more columns are aliased.")
+    found += filter(None, [history_needed(model.terms)])
     if not model.df_resid:
         withheld = "standard errors, intervals and tests are withheld"
         found.append(f"There are only as many rows as coefficients, so {withheld}.")

@@ -162,7 +162,11 @@ def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | 
     parts: list[Part] = [Heading("Checks"), Paragraph(headline(checks), "strong")]
     step, verdicts = checks.next_step, checks.by_harm()
     if not detailed:
-        return parts + _brief_parts(verdicts) + (step.parts("Next step", data, briefly=True) if step else [])
+        return (
+            parts
+            + _brief_parts(verdicts, step is not None)
+            + (step.parts("Next step", data, briefly=True) if step else [])
+        )
     shown = {step}
     for verdict in verdicts.values():
         parts += verdict.parts()
@@ -173,14 +177,14 @@ def verdict_parts(checks: Checks, detailed: bool = False, data: Sequence[str] | 
     return [*parts, Paragraph(" ".join(account(checks.model.design, checks.model.counts, rows_always=True)), "quiet")]
 
 
-def _brief_parts(verdicts: Mapping[str, Verdict]) -> list[Part]:
+def _brief_parts(verdicts: Mapping[str, Verdict], has_next_step: bool) -> list[Part]:
+    """With no next step to follow, the worst finding is given in full."""
     parts: list[Part] = []
     others: dict[str, list[str]] = {}
     for name, verdict in verdicts.items():
         if verdict.status == "problem" or (verdict.allowed_for and verdict.remedy and not parts):
-            parts.append(
-                Paragraph(f"{title_of(name)}: {verdict.brief}", "problem" if verdict.status == "problem" else "quiet")
-            )
+            text = verdict.brief if parts or has_next_step else verdict.message
+            parts.append(Paragraph(f"{title_of(name)}: {text}", "problem" if verdict.status == "problem" else "quiet"))
         else:
             kind = (
                 "Found, but allowed for" if verdict.allowed_for else "OK" if verdict.status == "ok" else "Cannot tell"

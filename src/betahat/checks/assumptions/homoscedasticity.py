@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.checks.arrangement import ROW_NUMBER
 from betahat.checks.entries import Grouping, quantiles
 from betahat.checks.findings import Finding, all_clear
 from betahat.checks.remedies import Trials
@@ -51,7 +52,7 @@ def _heights(trials: Trials, profile: Profile) -> tuple[list[Any], Array, float]
     ends = quantiles(along.values[inside], (0.05, 0.95))
     ends = ends if ends[0] < ends[1] else knots[[0, -1]]
     values = np.concatenate((ends, knots[(knots > ends[0]) & (knots < ends[1])]))
-    places = values.tolist()
+    places = (values.round() if along.node is ROW_NUMBER else values).tolist()
     if (
         along.node is not None
         and along.node.kind == "name"

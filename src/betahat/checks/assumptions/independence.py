@@ -94,7 +94,7 @@ def dependence(trials: Trials, diagnosis: Diagnosis) -> Finding:
 
 def _groups_that_share(clean: Refit, level: float) -> list[tuple[str, Array, float, float]]:
     """Each column's name, codes, correlation within groups (0 unless it is significant) and p; the worst first."""
-    columns, found = list(clean.sample.groups()) if clean.has_noise else [], []
+    columns, found = clean.sample.groups if clean.has_noise else [], []
     residual = clean.residual.clip(*np.array([-4, 4]) * math.sqrt(clean.sse / clean.df))[clean.inside] if columns else 0
     for name, codes, is_number in columns:
         sizes, sums = np.bincount(codes[clean.inside]), np.bincount(codes[clean.inside], residual)

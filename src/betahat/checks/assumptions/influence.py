@@ -8,7 +8,16 @@ from betahat.checks.findings import Finding, Move, all_clear, leaving_out
 from betahat.checks.refit import explained_p
 from betahat.checks.remedies import Trials
 from betahat.checks.search.outliers import Residuals
-from betahat.checks.thresholds import ENOUGH_DF, EXTREME_ROWS, LEAST_PULL, NOTABLE_MOVE, OUTLIER_LEVEL, WRONG_SCALE
+from betahat.checks.thresholds import (
+    ENOUGH_DF,
+    EXTREME_ROWS,
+    LEAST_PULL,
+    LEAST_STRAY,
+    NOTABLE_MOVE,
+    OUTLIER_LEVEL,
+    OUTWEIGHING,
+    WRONG_SCALE,
+)
 from betahat.core.block import Array
 from betahat.fitting.passes import FULL_LEVERAGE
 from betahat.inference.deletion import coefficients_without
@@ -33,7 +42,11 @@ def check_influence(trials: Trials) -> Finding:
     """Names the rows, and how far the coefficients move without them."""
     sample, diagnosis, drawn = trials.sample, trials.diagnosis, trials.sample.drawn
     whole = Residuals.of_all_rows(sample)
-    entries, distance = _in_own_fit(whole, diagnosis.outliers.entries)
+    # A curve may pass through a row that outweighs all the others, but they cannot vouch for it.
+    heavy = np.flatnonzero(
+        (whole.leverage > OUTWEIGHING) & (whole.whole.t() > LEAST_STRAY) & (whole.whole.df >= ENOUGH_DF)
+    )
+    entries, distance = _in_own_fit(whole, np.union1d(diagnosis.outliers.entries, heavy))
     # A row that is off the others' curve, but has drawn the user's line to itself, can only be called unchecked.
     lone = np.setdiff1d(diagnosis.outliers.entries, entries)
     lone = np.union1d(lone[whole.leverage[lone] > 1 / 3], diagnosis.lone)

@@ -103,7 +103,7 @@ def _confirmed(refit: Refit, candidate: Candidate, left: Array, chance: float) -
     uneven = float(np.square(departure * remainder) @ (1 / spare)) / max(explained * variance, 1e-300)
     uneven -= math.sqrt(np.sum(departure**4) / 2) / max(explained, 1e-300)  # half of what chance adds to it
     sample = refit.sample
-    inflation = max(uneven, 1.0) * dependence_inflation(departure, remainder, sample.follows, sample.clusters)
+    inflation = max(uneven, 1.0) * dependence_inflation(departure, remainder, sample.follows, sample.groupings)
     p = float(explained_p(explained, df, refit.sse, refit.df, inflation)) / chance
     size = math.sqrt(max(explained / variance - df * inflation, 0.0) / refit.count)
     gain = criterion(refit, refit.sse, 0) - criterion(refit, refit.sse - explained, df)

@@ -1,0 +1,128 @@
+"""Faults that hide behind others, or that only the rows' arrangement shows."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import run
+
+import betahat as bh
+
+
+def after_next_step(fit, data):
+    step = fit.check().next_step
+    return bh.ols(step.formula, data, **step.options)
+
+
+@pytest.mark.parametrize(("count", "n"), [(8, 50), (30, 500), (300, 4000)])
+@pytest.mark.parametrize(("place", "shift"), [(16, -20), (14, 14), (9, -12)])
+def test_a_clump_is_not_taken_for_a_curve(base, count, n, place, shift):
+    for seed in range(4):
+        data = base(n, seed)
+        data["x"][:count] = place + data["x"][:count] / 10
+        data["y"] = 1.8 * data["x"] + data["e"] + shift * (np.arange(n) < count)
+        order = np.random.default_rng(seed).permutation(n)
+        checks = bh.ols("y ~ x", {name: data[name][order] for name in "xy"}).check()
+        assert set(order[list(checks["influence"].rows)]) >= set(range(count))
+        assert len(checks["influence"].rows) <= count + 1
+        assert checks["linearity"].status == "ok"
+
+
+def test_a_mistyped_house_beside_a_plateau(problems):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        area = rng.uniform(600, 4000, 150)
+        data = {"area": area.copy(), "price": 50 + 0.15 * np.minimum(area, 2500) + 15 * rng.normal(size=150)}
+        data["area"][area.argmax()] = 30_000
+        fit = bh.ols("price ~ area", data)
+        assert problems(fit) == {"influence", "linearity"}
+        assert fit.check()["influence"].rows == (area.argmax(),)
+
+
+@pytest.mark.parametrize("drift", [0, 0.3])
+@pytest.mark.parametrize("n", [60, 300])
+def test_unrelated_random_walks_are_differenced(n, drift):
+    significant = []
+    for seed in range(300):
+        x, y = np.cumsum(drift + np.random.default_rng(seed).normal(size=(2, n)), axis=1)
+        fit = bh.ols("y ~ x", {"x": x, "y": y})
+        significant.append((after_next_step(fit, {"x": x, "y": y}) if fit.check().next_step else fit).p[1] < 0.05)
+    assert fit.check().next_step.formula == "diff(y) ~ diff(x)"
+    assert np.mean(significant) <= 0.09
+
+
+def test_series_that_keep_together_are_not_differenced(base):
+    x = np.cumsum(base()["z"])
+    assert bh.ols("y ~ x", {"x": x, "y": 2 * x + base()["e"]}).check().next_step is None
+
+
+@pytest.mark.parametrize(
+    ("formula", "step", "part"), [("y ~ day", "D", "weekday"), ("y ~ z", "5D", "month"), ("y ~ day + z", "h", "hour")]
+)
+def test_a_season_in_dates_is_named_even_if_the_formula_lacks_them(base, problems, formula, step, part):
+    days = pd.date_range("2020-01-01", periods=300, freq=step, tz="Asia/Tokyo")
+    data = pd.DataFrame({"day": days, "z": base()["z"], "y": base()["e"] + 3 * np.sin(getattr(days, part))})
+    fit = bh.ols(formula, data)
+    assert "season" in fit.check()["linearity"].message
+    assert fit.check().next_step.formula == f"{formula} + {part}(day)"
+    assert not problems(after_next_step(fit, data))
+
+
+def test_a_step_in_dates(base):
+    days = pd.date_range("2020-01-01", periods=300)
+    fit = bh.ols("y ~ day", {"day": days, "y": base()["e"] + 6 * (days > "2020-04-10")})
+    assert fit.check().next_step.formula == "y ~ day + I(day > '2020-04-10')"
+
+
+@pytest.mark.parametrize(
+    ("shape", "check", "words"),
+    [
+        (lambda row, e: e + 2 * np.sin(row * np.pi / 6), "independence", "repeats every 12 rows"),
+        (lambda row, e: e + 5 * (row >= 100), "independence", "step in the errors just after row 100"),
+        (lambda row, e: e * (1 + row / 60), "homoscedasticity", "the row number"),
+    ],
+)
+def test_patterns_along_the_rows_are_named(base, shape, check, words):
+    data = base()
+    assert words in bh.ols(data["x"], data["x"] + shape(np.arange(300), data["e"])).check()[check].message
+
+
+def test_an_unused_column_of_groups_becomes_the_cluster(base, problems, tmp_path):
+    rng = np.random.default_rng(0)
+    school, (size, effect) = rng.integers(0, 40, 600), rng.normal(size=(2, 40))
+    data = pd.DataFrame({"school": school, "x": size[school], "y": effect[school] + base(600)["e"], "n": range(600)})
+    data.to_csv(tmp_path / "pupils.csv", index=False)
+    assert not problems(after_next_step(bh.ols("y ~ x", data), data))
+    assert run("fit", tmp_path / "pupils.csv", "y ~ x").out.rstrip().endswith("'y ~ x' --cluster school")
+    assert "Groups that no column names" in bh.ols("y ~ x", data[["x", "y"]]).check()["independence"].message
+
+
+def test_named_rows_are_no_series(base):
+    data = base() | {"town": [f"town {row}" for row in range(300)]}
+    data["y"] += 2 * np.convolve(base(304, 5)["e"], np.ones(5), "valid")
+    checks = bh.ols("y ~ x + z", data).check()
+    assert (checks["independence"].status, checks.next_step) == ("problem", None)
+
+
+def test_counts_and_conversions_are_named(base):
+    data, rng = base(2000), np.random.default_rng(0)
+    assert "count" in bh.ols(data["x"], rng.poisson(np.exp(data["x"] / 3 - 2))).check()["normality"].message
+    checks = bh.ols("y ~ g", data | {"y": rng.random(2000) < 0.1}).check()
+    assert "two values" in checks["normality"].message
+    assert checks.next_step is None
+
+
+def test_results_show_in_a_notebook_as_text(base):
+    data, name = base(), "<b>x</b>"
+    data |= {name: data["x"], "y": data["y"] + data["x"] ** 2}
+    fit = bh.ols(f"y ~ `{name}`", data)
+    checks = fit.check()
+    for result in (checks["linearity"], checks.next_step, fit.test(f"`{name}` = 1"), bh.effect(data, "y", "g", name)):
+        assert "&lt;b&gt;x" in result._repr_html_()
+        assert name not in result._repr_html_()
+
+
+def test_a_slip_in_a_formula_has_a_short_traceback(base):
+    with pytest.raises(bh.BetahatError) as caught:
+        bh.ols("y ~ log(x", base())
+    assert len(caught.traceback) == 2
+    assert len(caught.value._render_traceback_()) == 3

@@ -1,0 +1,63 @@
+"""Textbook data gets the textbook's diagnosis, briefly and with figures that are true of the user's own fit."""
+
+import sys
+
+import numpy as np
+import pytest
+from reference import ROOT
+from scipy.stats import t
+
+import betahat as bh
+from betahat.present.page import Page
+from betahat.present.verdicts import verdict_parts
+
+sys.path.insert(0, str(ROOT))
+from benchmarks.diagnoses import CLASSIC, HARD
+from benchmarks.real_data import load
+
+
+@pytest.mark.parametrize("case", HARD + CLASSIC, ids=lambda case: f"{case.name}: {case.finding}")
+def test_the_diagnosis(case):
+    checks = case.checks()
+    assert case.is_found(checks)
+    lines = str(Page(verdict_parts(checks))).splitlines()
+    assert len(lines) <= 20
+    assert sum(line.startswith("    bh.ols(") for line in lines) == (checks.next_step is not None)
+    assert "sound" not in str(checks)
+    assert str(checks).count("interval as fitted") <= 1
+
+
+def test_the_distance_of_a_clump_is_from_a_fit_to_the_other_rows():
+    stars, formula = load("robustbase/starsCYG"), "log.light ~ log.Te"
+    verdict = bh.ols(formula, stars).check()["influence"]
+    giants, others = stars.iloc[list(verdict.rows)], bh.ols(formula, stars.drop(list(verdict.rows)), cov="classical")
+    ranges = others.predict_interval(giants, spread="constant")
+    distances = (
+        (giants["log.light"] - ranges.prediction) / (ranges.high - ranges.prediction) * t.ppf(0.975, others.df_resid)
+    )
+    assert f"up to {distances.max():.1f} times" in verdict.message
+    assert f"to {others['log.Te'].estimate:.3f}" in verdict.message
+    assert "Or else there is a bend along log.Te" in verdict.message
+
+
+def test_default_intervals_cover_where_classical_ones_do_not():
+    ames, rng = load("modeldata/ames")[["Sale_Price", "Gr_Liv_Area"]], np.random.default_rng(0)
+    truth, held = bh.ols("Sale_Price ~ .", ames).coef[1], []
+    for _ in range(150):
+        sample = ames.iloc[rng.integers(0, len(ames), 1000)]
+        slopes = (bh.ols("Sale_Price ~ .", sample, cov=cov)["Gr_Liv_Area"] for cov in (None, "classical"))
+        held.append([slope.low <= truth <= slope.high for slope in slopes])
+    default, classical = np.mean(held, axis=0)
+    assert default > 0.88
+    assert classical < 0.75
+
+
+def test_ranges_cover_the_dearest_diamonds_and_stay_above_zero():
+    diamonds = load("ggplot2/diamonds")
+    test = diamonds[1::2]
+    ranges = bh.ols("price ~ carat", diamonds[::2]).predict_interval(test)
+    held = (ranges.low <= test.price) & (test.price <= ranges.high)
+    assert 0.94 < held.mean() < 0.97
+    assert held[ranges.prediction > ranges.prediction.quantile(0.8)].mean() > 0.93
+    assert ranges.low.min() > 0
+    assert ranges.note[ranges.prediction < 0].str.contains("impossible").all()

@@ -1,0 +1,65 @@
+"""The default covariance and the default ranges."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from reference import HOUSES, assert_close
+
+import betahat as bh
+
+
+def drawn(n, seed=0, unevenness=1.0):
+    x, z, e = np.random.default_rng(seed).normal(size=(3, n))
+    return {"x": x, "z": z, "y": x + z + e * np.exp(unevenness * x / 2)}
+
+
+def test_clean_data_keeps_classical_errors():
+    assert np.mean([bh.ols("y ~ x + z", drawn(200, seed, 0)).cov == "classical" for seed in range(1000)]) >= 0.98
+
+
+def test_the_six_houses_get_the_textbook():
+    fit = bh.ols("price ~ sq_ft", HOUSES)
+    assert fit.cov == "classical"
+    assert np.round(fit.predict_interval(1000).row(0)[1:3], 1).tolist() == [235.6, 271.1]
+
+
+@pytest.mark.parametrize("n", [500, 400_000])
+def test_uneven_errors_get_hc3_and_the_reason(n):
+    fit = bh.ols("y ~ x + z", drawn(n))
+    assert_close(fit.se, bh.ols("y ~ x + z", drawn(n), cov="HC3").se)
+    assert "too small" in " ".join(str(fit).split())
+    assert "cov='classical'" in str(fit)
+
+
+@pytest.mark.parametrize("unevenness", np.linspace(0.4, 0.55, 6))
+def test_every_container_makes_the_same_choice_near_the_bar(unevenness, tmp_path):
+    data = drawn(300_000, 1, unevenness)
+    pl.DataFrame(data).write_parquet(tmp_path / "rows.parquet", row_group_size=7001)
+    batches = (pd.DataFrame(data)[start : start + 50_001] for start in range(0, 300_000, 50_001))
+    fits = [bh.ols("y ~ x + z", own) for own in (data, tmp_path / "rows.parquet", batches)]
+    assert len({fit.cov for fit in (*fits, bh.ols(np.c_[data["x"], data["z"]], data["y"]))}) == 1
+
+
+def test_a_model_without_rows_updates_its_coefficients_and_withholds_the_rest():
+    frame = pd.DataFrame(drawn(1000))
+    fit = pickle.loads(pickle.dumps(bh.ols("y ~ x + z", frame[:600]))).update(frame[600:])
+    assert_close(fit.coef, bh.ols("y ~ x + z", frame).coef)
+    assert np.isnan(fit.se).all()
+    assert "old rows" in fit.notes[0]
+    assert fit.predict_interval(frame[:1]).low.isna().all()
+
+
+def test_ranges_are_lopsided_where_the_errors_are():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    prediction, low, high, _ = bh.ols(x, x + rng.exponential(size=4000)).predict_interval([0.0]).row(0)
+    assert_close([prediction, low, high], [1, -np.log(0.975), -np.log(0.025)], rtol=0.1, atol=0.03)
+
+
+def test_an_unseen_combination_of_ordinary_values_is_extrapolated():
+    data = drawn(300)
+    fit = bh.ols("y ~ x + twin", data | {"twin": data["x"] + data["z"] / 10})
+    assert fit.predict_interval({"x": [1, 1], "twin": [1, -1]})["extrapolated"].to_list() == [False, True]
