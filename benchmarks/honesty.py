@@ -82,11 +82,7 @@ def main():
     covered, score = _percents(measures[:, :4].mean(axis=0)), np.exp(np.log(measures[:, 4]).mean())
     rows = ["Default", *covered[::2], f"{score:.3f}"], ["Textbook", *covered[1::2], "1"]
     _print_table([f"95% ranges on {len(sets)} sets", "Covered", "In the top fifth", "Interval score"], rows)
-    errors = [np.array(found) for own in sets if (found := list(next_step_errors(own)))]
-    each = {"Set": np.array([own.sum(axis=0) for own in errors]), "Fold": np.concatenate(errors)}
-    ratios = {name: np.sqrt(own[:, 0] / own[:, 1]) for name, own in each.items()}
-    rows = (
-        [name, f"{len(own):,}", f"{np.median(own):.2f}", *_percents((own > bar).mean() for bar in (1 + 1e-9, 1.05, 2))]
-        for name, own in ratios.items()
-    )
-    _print_table(["New formulas, by", "Count", "Median ratio", "Worse", "By over 5%", "Twice as bad"], rows)
+    ratios = np.sqrt([new / old for own in sets for new, old in next_step_errors(own)])
+    worse = _percents((ratios > bar).mean() for bar in (1 + 1e-9, 1.05))
+    header = ["New formulas offered", "Median error, over the old one's", "Worse", "By over 5%", "Twice as bad"]
+    _print_table(header, [[f"{len(ratios):,}", f"{np.median(ratios):.2f}", *worse, str((ratios > 2).sum())]])

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.checks.arrangement import DiagnosticSample
+from betahat.checks.entries import quantiles
 from betahat.checks.findings import UNCHANGED, Rewrite
 from betahat.checks.refit import Refit
 from betahat.checks.sample import every_row
@@ -26,6 +27,7 @@ from betahat.checks.thresholds import (
     NEGLIGIBLE,
     PRICE_OF_A_LOG,
     SHAPE_LEVEL,
+    WILD_TAIL,
     WORTH_A_TERM,
 )
 from betahat.columns import Column, Labels, take
@@ -91,7 +93,12 @@ def better_formula(sample: DiagnosticSample, diagnosis: Diagnosis) -> Better | N
     is_straight = own.extended is None and not len(own.odd_rows())
     for rewrite in _rescalings(old):
         tried[rewrite] = new = _resampled(sample, rewrite)
-        if new is not None and new.model.has_noise and (rewrite.transform or not is_straight):
+        if (
+            new is not None
+            and new.model.has_noise
+            and not _may_explode(rewrite, new)
+            and (rewrite.transform or own.extended)
+        ):
             scored = _with_terms(rewrite, found := diagnose(new))
             if not (is_straight and found.extended):
                 candidates += [pair for pair in scored if pair[0] < bar - CLEARLY_WORSE]
@@ -109,6 +116,13 @@ def predicts_no_worse(sample: DiagnosticSample, rewrite: Rewrite) -> tuple[float
     old, new = _resampled(sample, UNCHANGED), _resampled(sample, rewrite)
     compared = old and new and _held_out(old, new)
     return compared[:2] if compared and compared.z > 0.5 else ()
+
+
+def _may_explode(rewrite: Rewrite, new: DiagnosticSample) -> bool:
+    """Under a log response, a predictor with a wild tail would one day be raised to a wild power."""
+    columns = (own.values for own in new.predictors if own.variable and rewrite.transform == "log")
+    ends = (quantiles(values, (0, 0.05, 0.95, 1)) for values in columns if not is_two_valued(values))
+    return any(most - least > WILD_TAIL * (high - low) for least, low, high, most in ends)
 
 
 def _is_worth_a_log(rewrite: Rewrite, compared: _Compared, old: Diagnosis, new: Diagnosis) -> bool:

@@ -1,5 +1,6 @@
 """Running the checks on a fit."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -95,6 +96,8 @@ def _run(trials: Trials) -> str:
 def _next_step(trials: Trials, findings: Mapping[str, Finding]) -> Remedy | None:
     """That of the most harmful finding. A new formula comes with the standard errors that it then needs."""
     remedies = [own for name in BY_HARM if (own := findings[name].remedy) is not None]
+    if math.isfinite(findings["collinearity"].figures.get("vif", 0)):  # which to drop is for the user to judge
+        remedies = [own for own in remedies if own is not findings["collinearity"].remedy]
     formula = next(
         (own for own in remedies if own.rewrite != UNCHANGED and own.effect and own is trials.new_formula), None
     )

@@ -33,6 +33,7 @@ CLEARLY_WORSE = 6.0  # in twice the log-likelihood
 LEAST_RANGE_FOR_LOG = 1.5  # over a narrower range, a logarithm is nearly a straight line
 
 WORTH_A_TERM = 0.03  # the share of the squared error that a term must remove, to be offered beside another change
+WILD_TAIL = 6.0  # a predictor's range, over that of its middle 90%
 WRONG_SCALE = 0.5  # the gain per row, in twice the log-likelihood, at which logarithms come before any outlier
 # A new formula must cut the error on rows left out by one of these shares, and by its number of standard errors.
 HELD_OUT_GAINS = ((0.06, 0.5), (0.03, 2.0), (0.0, 3.0))

@@ -58,7 +58,7 @@ class Extended(NamedTuple):
         """With what may be left of the curve taken out as well, so that no other check is blamed for it."""
         hints = [curve.candidate.columns for curve in self.hints if curve.p < LEFTOVER_LEVEL][:1]
         # A spline goes straight at its ends, where the truth may bend on.
-        splined = [step.bent.values for step in self.steps if step.replaces and step.bent]
+        splined = [step.bent.values for step in self.steps if len(step.columns) > 1 and step.bent]
         hints += [np.square((values - values.mean()) / np.ptp(values))[None] for values in splined]
         return self.refit.extended(np.concatenate(hints)) if hints else self.refit
 
@@ -105,6 +105,7 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Addition, float
     sample, values = refit.sample, predictor.values[refit.inside]
     assert predictor.node is not None
     base, plain = _power_base(predictor.node, values), _bracketed(predictor.node)
+    spline = f"ns({predictor.node.text}, df="
     # The formula may lack the straight line itself, or the constant.
     yield _step(sample, plain if predictor.node.kind in ("name", "call") else f"I{plain}"), 0.5
     if not sample.model.centred:
@@ -112,10 +113,13 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Addition, float
     yield _step(sample, f"I({base}^2)", predictor), 1.0
     for shape in rescalings(sample, predictor):
         yield _step(sample, f"{shape}({plain})", predictor), 1.2 if shape == "log" else 1.4
+        if shape == "sqrt" and refit.df >= 3 * ROWS_PER_SPLINE_DF:
+            # A gentle power tells far rows from outliers better than the spline that is offered in its place.
+            yield _step(sample, f"I({plain}^1.5)", predictor)._replace(term=f"{spline}3)", replaces=True), 1.6
     distinct = len(np.unique(values))
     for df in (df for df in SPLINE_DFS if df < distinct and df * ROWS_PER_SPLINE_DF <= refit.df):
         columns = spline_columns(predictor.values, refit.inside, df)
-        yield Addition(f"ns({predictor.node.text}, df={df})", columns, predictor, replaces=True), df - 0.8
+        yield Addition(f"{spline}{df})", columns, predictor, replaces=True), df - 0.8
     if min(refit.df, 2 * distinct) < 3 * ROWS_PER_SPLINE_DF:
         return
     width = float(values.max() - values.min())
