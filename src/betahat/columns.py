@@ -123,7 +123,7 @@ def take(column: Column, rows: Array | slice) -> Column:
         return column.take(rows)
     # Unlike indexing, `take` lets other threads run; but it would first copy a strided column whole.
     by_position = isinstance(rows, np.ndarray) and rows.dtype != bool and column.flags.c_contiguous
-    return column.take(rows) if by_position else column[rows]  # type: ignore[arg-type]
+    return column.take(rows, 0) if by_position else column[rows]  # type: ignore[arg-type]
 
 
 def end_to_end(parts: Sequence[Any]) -> Column:

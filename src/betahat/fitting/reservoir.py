@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ def _gathered(parts: Sequence[tuple[Chunk, Array]], request: Request) -> Chunk:
     columns: dict[str, Column] = {}
     panels = None
     if all(chunk.panels is not None for chunk, _ in parts) and not request.as_labels.intersection(request.names[:1]):
-        pieces = ([panel[rows] for panel in chunk.panels or ()] for chunk, rows in parts)
+        pieces: Any = ([take(panel, rows) for panel in chunk.panels or ()] for chunk, rows in parts)
         panels = [own[0] if len(own) == 1 else np.concatenate(own) for own in zip(*pieces, strict=True)]
         in_panels = zip(request.names, (column for panel in panels for column in panel.T), strict=False)
         columns = {name: column for name, column in in_panels if name not in request.as_labels}

@@ -8,22 +8,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from betahat.columns import Chunk
 from betahat.core.block import Array
+from betahat.core.double import rounded
+from betahat.core.threads import one_blas_thread
 from betahat.fitting.model import Model
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.fitting.reservoir import SAMPLED_ROWS, HeldRows, Reservoir
+from betahat.formula.model_matrix import model_matrix
 from betahat.sources.base import Source
 
 LEVEL, LEAST_RATIO = 0.01, 1.1  # of the test of all the slopes; and of a robust error to the classical, that matters
 _DOUBTFUL_LEVEL = 0.05  # in a sample: enough to look at all the rows
 _FEWEST_ROWS, _LEAST_SHARE = 5, 0.25  # that a slope must rest on in a sample, and of the weight expected there
 _MOST_LEVELS = 100  # of an absorbed factor whose own coefficients are tested
-_WIDE = 64
+_BLAS_WIDTH, _WIDE = 12, 64  # slopes: at which BLAS would start its threads, and at which the sample shrinks
 
 
 class Shortfall(NamedTuple):
@@ -36,34 +41,31 @@ class Shortfall(NamedTuple):
 class _Evidence(NamedTuple):
     """Sums over the rows of each power of each slope's a², and of u = e²/(1 − h)."""
 
-    noise: Array  # of 1, u, u², u³ and e²
+    noise: Array  # of 1, u, u², u³, e² and u/(1 − h)
     weights: Array  # 3 × slopes: of a², a⁴ and a⁶
     products: Array  # 2 × slopes: of a²·u, and of a²·u/(1 − h), which is HC3's variance
 
     @staticmethod
-    def of(contrasts: Array, projection: Projection) -> _Evidence:
-        counts = np.ones(projection.rows) if projection.frequency is None else projection.frequency
-        spare = 1 - projection.leverage
-        if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:  # such a row has no residual to show
-            counts, spare = counts * (spare >= 1 - FULL_LEVERAGE), np.maximum(spare, 1 - FULL_LEVERAGE)
-        coordinates = projection.coordinates
-        a = coordinates.along(contrasts) if contrasts.shape[1] == coordinates.rank else contrasts @ coordinates.dense
-        a2 = np.square(a, out=a) if projection.weights is None else a * a * projection.weights
-        squares, a4 = projection.weighted_residual**2, a2 * a2
+    def of(a2: Array, squares: Array, spare: Array, counts: Array | None = None) -> _Evidence:
+        """From each row's a² for each slope, its e², its 1 − h, and how often it counts."""
         u = squares / spare
-        counted_u = counts * u
-        noise = counts.sum(), counted_u.sum(), counted_u @ u, counted_u @ (u * u), counts @ squares
-        weights = a2 @ counts, a4 @ counts, np.multiply(a4, a2, out=a4) @ counts
-        return _Evidence(np.array(noise), np.array(weights), np.array((a2 @ counted_u, a2 @ (counted_u / spare))))
+        powers = np.array((u, u, uu := u * u, uu * u, squares, u / spare))
+        powers[0] = 1.0
+        if counts is not None:
+            powers *= counts
+        a4, sums = a2 * a2, powers @ a2.T
+        weights = sums[0], a4 @ powers[0], np.multiply(a4, a2, out=a4) @ powers[0]
+        return _Evidence(np.add.reduce(powers, 1), np.array(weights), sums[1::4])
 
     def merge(self, other: _Evidence) -> _Evidence:
         return _Evidence(*map(np.add, self, other))
 
     def clearest(self, model: Model, places: Array) -> Shortfall | None:
         """Of the slopes whose HC3 error is so much larger as to matter."""
-        n, u1, u2, u3, sse = self.noise.tolist()
+        n, u1, u2, u3, sse, _ = self.noise.tolist()
         variance = sse / n * model.n / model.df_resid if n > 2 else math.inf
-        suspects = np.flatnonzero(self.products[1] > LEAST_RATIO**2 * variance * self.weights[0]).tolist()
+        pairs = enumerate(zip(self.products[1].tolist(), self.weights[0].tolist(), strict=True))
+        suspects = [slope for slope, (robust, unit) in pairs if robust > LEAST_RATIO**2 * variance * unit]
         if not suspects:
             return None
         tests = [
@@ -78,6 +80,37 @@ class _Evidence(NamedTuple):
         total, squares, _ = self.weights
         expected = np.vecdot(contrasts, contrasts) * (self.noise[0] / observations)
         return bool(((total > _LEAST_SHARE * expected) & (total * total > _FEWEST_ROWS * squares)).all())
+
+
+def _projected_evidence(contrasts: Array, projection: Projection) -> _Evidence:
+    counts, spare, coordinates = projection.frequency, 1 - projection.leverage, projection.coordinates
+    if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:  # such a row has no residual to show
+        counts = (spare >= 1 - FULL_LEVERAGE) * (1.0 if counts is None else counts)
+        spare = np.maximum(spare, 1 - FULL_LEVERAGE)
+    a = coordinates.along(contrasts) if contrasts.shape[1] == coordinates.rank else contrasts @ coordinates.dense
+    a2 = np.square(a, out=a) if projection.weights is None else a * a * projection.weights
+    return _Evidence.of(a2, projection.weighted_residual**2, spare, counts)
+
+
+def _plain_evidence(model: Model, chunk: Chunk) -> _Evidence:
+    """The same for complete rows of plain numbers, where setting up a pass would take longer than the fit did."""
+    solution, columns = model.solution, model_matrix(model.design, chunk).block.stacked()
+    columns -= solution.shift[:, None]
+    coordinates = rounded(solution.r_inverse).T @ columns[:-1]
+    a2, squares = solution.loadings[1:] @ coordinates, columns[-1] - rounded(solution.slopes)[:, 0] @ columns[:-1]
+    spare = 1 - np.einsum("ij,ij->j", coordinates, coordinates)
+    return _Evidence.of(np.square(a2, out=a2), np.square(squares, out=squares), spare)
+
+
+def _evidence(model: Model, contrasts: Array, source: Source) -> _Evidence:
+    terms, counts = model.terms, model.counts
+    is_plain = terms.plain and terms.intercept and not terms.weight_columns and counts.used == counts.rows
+    is_easy = not (model.moments.precise or model.design.scale or source.may_change) and model.rank == len(model.names)
+    if is_plain and is_easy:
+        found = source.fold(partial(_plain_evidence, model), terms.fit_request)
+        if 0 < found.noise[-1] < 1e6 * found.noise[1]:  # or else some leverage is all but 1
+            return found
+    return DataPass(model, source).fold(partial(_projected_evidence, contrasts))
 
 
 def _central(n: float, first: float, second: float, third: float) -> tuple[float, float, float]:
@@ -100,9 +133,11 @@ def _p(n: float, u: tuple[float, ...], a2: tuple[float, ...], product: float) ->
 
 def _slopes(model: Model) -> tuple[Array, Array]:
     """Their places among the coefficients, and their contrasts; of a large absorbed fit, without its levels."""
-    design, absorbed = model.design, model.basis.absorber.rank
+    design = model.design
+    if design.absorbed is None and model.solution.dependencies is None:
+        return design.slopes, model.solution.loadings[int(design.terms.intercept) :]
     places = design.slopes if model.solution.dependencies is None else design.slopes[~model.aliased[design.slopes]]
-    if absorbed <= _MOST_LEVELS:
+    if model.basis.absorber.rank <= _MOST_LEVELS:
         return places, model.contrasts[places]
     places = places[~design.is_absorbed[places]]
     return places, model.solution.loadings[design.order][places][:, model.solution.kept]
@@ -115,15 +150,16 @@ def shortfall(model: Model, source: Source, sample: Callable[[], Reservoir]) -> 
     places, contrasts = _slopes(model)
     if not len(places):
         return None
-    evidence_of, rows = partial(_Evidence.of, contrasts), model.counts.rows
+    rows = model.counts.rows
     if rows > SAMPLED_ROWS:
         # For each row, the test costs three times as much as a wide fit.
         most = SAMPLED_ROWS // 2 if len(places) < _WIDE else min(max(512, rows // 64), SAMPLED_ROWS // 2)
-        evidence = DataPass(model, HeldRows(model.terms, sample().rows(most)[1])).fold(evidence_of)
+        with one_blas_thread if len(places) >= _BLAS_WIDTH else nullcontext():
+            evidence = _evidence(model, contrasts, HeldRows(model.terms, sample().rows(most)[1]))
         found = evidence.clearest(model, places)
         if found and found.p < LEVEL:
             return found
         if not (found and found.p < _DOUBTFUL_LEVEL) and evidence.shows_every_slope(contrasts, model.n):
             return None
-    found = DataPass(model, source).fold(evidence_of).clearest(model, places)
+    found = _evidence(model, contrasts, source).clearest(model, places)
     return found if found and found.p < LEVEL else None
