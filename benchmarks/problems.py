@@ -10,7 +10,7 @@ def arrays(rows, width, seed=0, condition=None, responses=None, dtype=np.float64
     if condition is not None:
         x = x * np.geomspace(1, 1 / condition, width) @ np.linalg.qr(rng.standard_normal((width, width)))[0]
     more = () if responses is None else (responses,)
-    y = 1 + x @ rng.standard_normal((width, *more)) + rng.standard_normal((rows, *more))
+    y = 1 + x @ np.random.default_rng(width).standard_normal((width, *more)) + rng.standard_normal((rows, *more))
     return x.astype(dtype, copy=False), y.astype(dtype, copy=False)
 
 
