@@ -18,6 +18,7 @@ from betahat.fitting.new_rows import as_fitted
 from betahat.fitting.passes import DataPass
 from betahat.fitting.reservoir import Reservoir, sample_of
 from betahat.formula.syntax import lag_of
+from betahat.formula.terms import PERIOD
 from betahat.inference.covariance import CovSpec, with_covariance, withheld_covariance
 from betahat.inference.intervals import Intervals, SpreadKind
 from betahat.inference.wald import model_test
@@ -119,6 +120,8 @@ class Analysis:
         return as_fitted(self.model, source, self.model.terms.predictors, every_row=True)
 
     def with_more_rows(self, more: Source) -> Analysis:
+        if PERIOD in self.model.terms.placing:
+            raise BetahatError("update() cannot place new rows in time among the old. Fit again on all the rows.")
         if lags := [name for name in self.model.terms.fit_request.names if lag_of(name)[1] and not more.has(name)]:
             raise BetahatError(
                 f"update() cannot carry {lags[0]} from the old rows to the new. Fit again on all the rows."
@@ -149,7 +152,9 @@ class Analysis:
     def detached(self, with_ranges: bool) -> Analysis:
         """Without its rows or its clusters' sums. `with_ranges` first learns what prediction ranges need."""
         model = self.model
-        if self.cov.kind == "CR2":
+        if model.covariance.kind == "CR2":
             tested = [(own, model_test(model, response)) for response, own in enumerate(model.covariances)]
             model = model.with_covariances([replace(own, small_sample=None, model_test=test) for own, test in tested])
+        if model.effects and model.effects.system and not model.effects.system.is_small:
+            model = replace(model, design=replace(model.design, effects=replace(model.effects, system=None)))
         return self._of(model, None).with_pattern(self.pattern if with_ranges else None)

@@ -44,7 +44,7 @@ else:
     AnyTable, PerResponse = TypeVar("AnyTable"), TypeVar("PerResponse")
 
 PlotKind = Literal[
-    "checks", "fit", "coefficients", "partial", "loss",
+    "checks", "fit", "coefficients", "partial", "loss", "event",
     "linearity", "independence", "homoscedasticity", "normality", "collinearity", "influence",
 ]  # fmt: skip
 Floats = NDArray[np.float64]
@@ -152,8 +152,8 @@ class Fit(Generic[AnyTable, PerResponse]):
 
     @property
     def rank(self) -> int:
-        """The number of coefficients that are not aliased."""
-        return self._model.rank
+        """The number of coefficients that are not aliased, with those of any fixed effects."""
+        return self._model.parameters
 
     @property
     def df_resid(self) -> int:
@@ -174,6 +174,11 @@ class Fit(Generic[AnyTable, PerResponse]):
     def r2(self) -> PerResponse:
         """R²: centred if the columns span a constant, and NaN if the response does not vary."""
         return self._per_response(self._model.r2)
+
+    @property
+    def within_r2(self) -> PerResponse:
+        """The share that the predictors explain of what the fixed effects leave; NaN if there are none."""
+        return self._per_response(self._model.within_r2)
 
     @property
     def adj_r2(self) -> PerResponse:
@@ -229,6 +234,16 @@ class Fit(Generic[AnyTable, PerResponse]):
     def glance(self) -> AnyTable:
         """One row with the counts and the measures of fit."""
         return self._with_responses(glance_columns(self._model), 1)
+
+    def fixed_effects(self) -> AnyTable:
+        """A row per level of each factor after the `|`: `factor`, `level`, `estimate`.
+
+        The first factor carries the constant, and each other has a level at zero in each connected set.
+        """
+        from betahat.fitting.demeaning import effect_columns
+
+        columns = effect_columns(self._model)
+        return self._with_responses(columns, len(columns["level"]) // self._model.responses)
 
     def standardized(self, level: float = 0.95) -> AnyTable:
         """`tidy()` in standard deviations of the response per standard deviation of each column."""

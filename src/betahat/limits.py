@@ -8,6 +8,9 @@ MOST_DEGREE = 30  # of poly(), and of crossing with ^
 MOST_SPLINE_COLUMNS = 100
 MOST_PERIODS = 10_000  # of a lag
 MOST_NESTED_SHIFTS = 3  # of lag() and diff() within each other
+MOST_EFFECT_LEVELS, MOST_EFFECT_CELLS = 10_000_000, 400_000_000  # of one fixed effect; of all, times the columns
+# For exact leverages: the levels of all fixed effects but the largest, and those times the largest's.
+MOST_LEVERAGE_LEVELS, MOST_LEVERAGE_CELLS = 3_000, 50_000_000
 MOST_GROUP_SUMS = 50_000_000  # the groups of ols_by, times the square of their columns
 MOST_CLUSTER_SUMS = 100_000_000  # that CR2 keeps
 MOST_COPIED_VALUES = 1_000_000  # a fit keeps its own copy of fewer than this, and only a handle on more

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from betahat.analysis import Analysis
 from betahat.checks.ranges import LOST_PATTERN, ErrorPattern
 from betahat.columns import ColumnType, Notation
 from betahat.core.block import KEY_PERIOD
+from betahat.core.block_matrix import BlockMatrix
 from betahat.core.distributions import FTest
 from betahat.core.double import Double
 from betahat.core.folds import quietly
@@ -24,6 +26,8 @@ from betahat.fitting.model import Covariance, Model
 from betahat.fitting.new_rows import predict
 from betahat.fitting.sufficient_stats import Counts
 from betahat.formula.design import Design
+from betahat.formula.effect_levels import EffectLevels
+from betahat.formula.effects import Effects
 from betahat.formula.levels import Levels
 from betahat.formula.terms import ModelSpec, terms_of
 from betahat.inference.covariance import COV_KINDS, CovSpec
@@ -33,7 +37,7 @@ from betahat.present.summary import notes
 from betahat.times import UTC, Zone
 
 FORMAT, VERSION = "betahat model", 2
-_DTYPES = {"f": "float64", "i": "int64", "b": "bool"}
+_DTYPES = {"f": "float64", "i": "int64", "b": "bool", "u": "uint64", "O": "object"}
 _FAULTS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -50,12 +54,12 @@ class _Record:
         return {attribute: stored[key] for key, attribute in self._attributes.items()}
 
 
-_SPEC = _Record("formula types dot responses weights frequency clusters indexes constants remarks")
+_SPEC = _Record("formula types dot responses weights frequency clusters indexes constants remarks time unit clock")
 _TYPE = _Record("kind zone notation missing not_missing remark")
 _ZONE = _Record("name starts offsets")
 _NOTATION = _Record("decimal grouped unit date_order date_format first_year")
 _LEVELS = _Record("name values declared unused")
-_COUNTS = _Record("rows used observations incomplete missing log_weights levels")
+_COUNTS = _Record("rows used observations incomplete missing log_weights levels singletons")
 _MOMENTS = _Record(
     "products squares lead shift spread low high probe", lead="absorbed", spread="magnitude", probe="checksum"
 )
@@ -64,8 +68,10 @@ _SOLUTION = _Record(
     whitener="r_inverse",
     lead_means="level_means",
 )
-_COV = _Record("kind lags")
+_COV = _Record("kind lags is_default")
 _COVARIANCE = _Record("kind label unit_se df common_df middle unseen lags notes why", middle="meat")
+_EFFECTS = _Record("rounds weights kept rank singletons norms errors is_absorbed")
+_BLOCKS = _Record("dense cross sparse factors")
 _TEST = _Record("f df df_resid")
 _SPREAD = _Record(
     "scale df variables knots heights factors ratios most_relative tail_levels tail_knots tail_ratios "
@@ -113,6 +119,11 @@ def _checksum(body: dict[str, Any]) -> str:
 def _encoded(value: Any) -> Any:
     if isinstance(value, Double):
         return {"$high": _encoded(value.high), "$low": _encoded(value.low)}
+    if isinstance(value, BlockMatrix):
+        return {"$blocks": _encoded(_BLOCKS.stored(value))}
+    if hasattr(value, "tocoo"):
+        entries = value.tocoo()
+        return {"$sparse": _encoded([entries.data, entries.row, entries.col]), "$shape": list(value.shape)}
     if isinstance(value, np.ndarray | np.bool_ | np.integer):
         flat = value.ravel().tolist()
         flat = flat if value.dtype.kind != "f" or np.isfinite(value).all() else _encoded(flat)
@@ -133,6 +144,12 @@ def _decoded(value: Any) -> Any:
     if value.keys() == {"$float"}:
         return float(value["$float"])
     entries = {key: _decoded(entry) for key, entry in value.items()}
+    if value.keys() == {"$blocks"}:
+        return BlockMatrix(**_BLOCKS.fields(entries["$blocks"]))
+    if value.keys() == {"$sparse", "$shape"}:
+        from scipy.sparse import csr_array
+
+        return csr_array((entries["$sparse"][0], entries["$sparse"][1:]), entries["$shape"])
     if value.keys() == {"$type", "$shape", "$values"} and value["$type"] in _DTYPES.values():
         return np.array(entries["$values"], value["$type"]).reshape(entries["$shape"])
     return Double(entries["$high"], entries["$low"]) if value.keys() == {"$high", "$low"} else entries
@@ -159,6 +176,7 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
     kinds, moments = dict(body["spec"]["kinds"]), body["moments"]
     types = [(name, _stored_type(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds.items()]
     spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
+    spec |= dict.fromkeys(("time", "unit", "clock"))
     for name, level in terms_of(_spec(spec)).level_tests:
         if kinds[name] == "boolean" and level not in ("True", "False"):
             fault = f"The release that fitted this model never found {name} equal to any text."
@@ -170,23 +188,63 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
         spread = _SPREAD.stored(ErrorPattern()) | body["spread"]
         spread["tail_ratios"] = np.tile(np.array(spread["tail_ratios"], np.float64), (2, 1, 1))
     covariances = [own | {"why": ""} for own in body["covariances"]]
+    body = body | {"cov": body["cov"] | {"is_default": False}, "counts": body["counts"] | {"singletons": 0}}
+    body |= {"design": body["design"] | {"referenced": ()}, "effects": None}
     return body | {"spec": spec, "moments": moments, "spread": spread, "covariances": covariances}
+
+
+def _stored_moments(moments: Moments) -> dict[str, Any]:
+    """Only the predictors' ranges are needed, and a response's would be two of the rows' values."""
+    is_predictor = np.arange(1 + moments.layout.inputs) <= moments.layout.dense
+    return _MOMENTS.stored(moments) | {
+        end: np.where(is_predictor, getattr(moments, end), 0.0) for end in ("low", "high")
+    }
+
+
+def _stored_effects(model: Model) -> dict[str, Any] | None:
+    if (effects := model.effects) is None:
+        return None
+    return _EFFECTS.stored(effects) | {
+        "levels": [(levels.name, levels.keys) for levels in model.design.effect_levels],
+        "components": list(effects.components.items()),
+        "pairs": effects.system and list(effects.system.pairs.items()),
+        "moments": _stored_moments(model.raw_moments),
+    }
+
+
+def _with_effects(design: Design, stored: Mapping[str, Any]) -> Design:
+    from betahat.core.level_system import LevelSystem
+
+    system = None if stored["pairs"] is None else LevelSystem(stored["weights"], dict(stored["pairs"]), True)
+    effects = Effects(**_EFFECTS.fields(stored), components=dict(stored["components"]), system=system)
+    levels = tuple(EffectLevels(*own) for own in stored["levels"])
+    design = replace(design, effect_levels=levels, effects=effects)
+    sizes = [(len(own), design.layout.inputs) for own in levels]
+    if len(levels) != len(design.terms.effects) or any(
+        [own.shape for own in tables] != sizes for tables in effects.rounds
+    ):
+        raise ValueError("the fixed effects are not the formula's")
+    return design
 
 
 def _body(analysis: Analysis) -> dict[str, Any]:
     model, design = analysis.model, analysis.model.design
-    # Only the predictors' ranges are needed, and a response's would be two of the rows' values.
-    is_predictor = np.arange(1 + design.layout.inputs) <= design.layout.dense
-    low, high = (np.where(is_predictor, ends, 0.0) for ends in (model.moments.low, model.moments.high))
     coef, se = (values if model.spec.responses else values[:, 0] for values in (model.coef, model.se))
     levels = {text: _LEVELS.stored(own) | {"unused": sorted(own.unused)} for text, own in design.levels.items()}
     learned = {node.text: node.function.to_json(design.learned[node.text]) for node in model.terms.learned}
     return {
         "spec": _SPEC.stored(model.spec) | {"types": [(name, _stored_type(own)) for name, own in model.spec.types]},
         "coefficients": {"names": model.names, "estimates": coef, "standard_errors": se},
-        "design": {"levels": levels, "learned": learned, "scale": design.scale, "lead": design.absorbed_text},
+        "design": {
+            "levels": levels,
+            "learned": learned,
+            "scale": design.scale,
+            "lead": design.absorbed_text,
+            "referenced": design.referenced,
+        },
         "counts": _COUNTS.stored(model.counts) | {"missing": list(model.counts.missing.items())},
-        "moments": _MOMENTS.stored(model.moments) | {"low": low, "high": high},
+        "moments": _stored_moments(model.moments),
+        "effects": _stored_effects(model),
         "solution": _SOLUTION.stored(model.solution),
         "error": model.error,
         "cov": _COV.stored(analysis.cov),
@@ -203,16 +261,20 @@ def _analysis(body: dict[str, Any]) -> Analysis:
     levels = {node.text: Levels(**_LEVELS.fields(stored["levels"][node.text])) for node in terms.factors}
     levels = {text: own._replace(unused=frozenset(own.unused)) for text, own in levels.items()}
     learned = {node.text: node.function.from_json(stored["learned"][node.text]) for node in terms.learned}
-    design = Design(terms, levels, learned, stored["scale"], stored["lead"])
+    design = Design(terms, levels, learned, stored["scale"], stored["lead"], referenced=stored["referenced"])
+    design = _with_effects(design, body["effects"]) if terms.effects else design
+    raw = Moments(design.layout, **_MOMENTS.fields(body["effects"]["moments"])) if terms.effects else None
     if tuple(design.names) != body["coefficients"]["names"] or cov.kind not in COV_KINDS:
         raise ValueError("the coefficients are not the formula's")
     moments = Moments(design.layout, **_MOMENTS.fields(body["moments"]))
     counts = Counts(**_COUNTS.fields(body["counts"]))._replace(missing=dict(body["counts"]["missing"]))
     robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if own["kind"] != "classical"]
-    if cov.kind == "CR2":
+    if robust and robust[0].kind == "CR2":
         for own, test in zip(robust, body["model_tests"], strict=True):
             own.model_test = FTest(float(test["f"]), int(test["df"]), float(test["df_resid"]))
-    model = Model(design, moments, counts, Solution(**_SOLUTION.fields(body["solution"])), float(body["error"]), robust)
+    model = Model(
+        design, moments, counts, Solution(**_SOLUTION.fields(body["solution"])), float(body["error"]), robust, raw
+    )
     as_pandas, pattern = bool(body["as_pandas"] and find_spec("pandas")), ErrorPattern(**_SPREAD.fields(body["spread"]))
     return Analysis(model, cov, as_pandas, bool(body["positional"])).with_pattern(pattern)
 

@@ -10,7 +10,7 @@ from betahat.columns import PLAIN, Kind
 from betahat.errors import BetahatError, refuse_unknown
 from betahat.fit import Fit, Floats, PerRow
 from betahat.fitting.driver import fit_sampled
-from betahat.fitting.learning import specify, with_history
+from betahat.fitting.learning import specify_in_time
 from betahat.formula.syntax import parse_formula, quote
 from betahat.formula.terms import ModelSpec, Roles
 from betahat.inference.covariance import CovKind, choose_covariance
@@ -31,6 +31,8 @@ class Options(TypedDict, total=False):
     cov: CovKind | None
     cluster: object
     lags: int | None
+    time: PerRow
+    unit: PerRow
     missing: SomeMarks
     client: object
 
@@ -60,6 +62,8 @@ def ols(
     cov: str | None = None,
     cluster: Any = None,
     lags: int | None = None,
+    time: Any = None,
+    unit: Any = None,
     missing: Any = None,
     client: Any = None,
     **unknown: Any,
@@ -72,10 +76,12 @@ def ols(
         intercept: False leaves the intercept out.
         weights: Inverse variances, as a column's name or an array.
         frequency: How many observations each row stands for, likewise.
-        cov: "classical", "HC0" to "HC3", "HAC", "CR1" or "CR2". The default, "auto", is classical unless the data
-            shows those errors to be too small, and then HC3.
-        cluster: A column's name or an array, or a list of two. Alone, it means CR2, or CR1 for two.
-        lags: For HAC; by default 0.75·n^⅓, rounded up.
+        cov: "classical", "HC0" to "HC3", "HAC", "DK", "CR1" or "CR2". The default, "auto", is classical unless the
+            data shows those errors to be too small, and then HC3.
+        cluster: A column's name or an array, or a list of two. Alone, it means CR2 where that is cheap, or else CR1.
+        lags: For HAC and DK; by default 0.75·n^⅓ rounded up, or for a panel of T periods T^¼ rounded down.
+        time: The column that orders the rows, for `lag`, `diff`, HAC, DK and the check of independence.
+        unit: The column that tells one series from another.
         missing: Values that mean missing, such as `[-200]`, as `read` takes them.
         client: A `distributed.Client`, whose workers then read and fold the files or Dask collections.
 
@@ -85,7 +91,7 @@ def ols(
         formula, data = unknown.pop("X", formula), unknown.pop("y", data)
         refuse_unknown(unknown, ols)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags}
-    given |= {"missing": missing, "client": client}
+    given |= {"time": time, "unit": unit, "missing": missing, "client": client}
     options = {name: value for name, value in given.items() if value is not None}
     try:
         return Fit(fit_arguments(formula, data, intercept, options))
@@ -103,24 +109,33 @@ def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, A
 
 
 def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> tuple[Source, Roles, ModelSpec]:
-    per_row = options.get("weights"), options.get("frequency"), options.get("cluster")
+    per_row = (
+        options.get("weights"),
+        options.get("frequency"),
+        options.get("cluster"),
+        options.get("time"),
+        options.get("unit"),
+    )
     client, missing = options.get("client"), options.get("missing")
+    may_repeat = str(options.get("cov")).upper() == "DK"
     if isinstance(formula, str):
-        parse_formula(formula)  # a slip in the formula should not wait for a large file to open
+        effects = parse_formula(formula).effects  # a slip in the formula should not wait for a large file to open
         if data is None:
             raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
         source, roles = with_roles(open_data(data, client, missing), *per_row)
-        source = with_history(formula, source)
-        return source, roles, specify(formula if intercept else f"{formula} - 1", source, roles)
+        formula = formula if intercept or effects else f"{formula} - 1"
+        source, spec = specify_in_time(formula, source, roles, may_repeat)
+        return source, roles, spec
     if isinstance(data, str) and "~" in data:
         raise BetahatError("The formula comes first, as in ols('price ~ sq_ft', data).")
     arrays, responses, many = open_arrays(formula, data)
     if client is not None or missing is not None:
         arrays = open_data(arrays, client, missing)
     source, roles = with_roles(arrays, *per_row)
-    if (kinds := arrays.matrix_kinds) is None:
-        several = responses if many else ()
-        return source, roles, specify(_all_columns(responses[0], intercept), source, roles, several, chosen=True)
+    if (kinds := arrays.matrix_kinds) is None or roles.time or roles.unit:
+        every = _all_columns(responses[0], intercept)
+        source, spec = specify_in_time(every, source, roles, may_repeat, responses if many else (), chosen=True)
+        return source, roles, spec
     spec = _array_spec(tuple(arrays.names), responses, many, intercept, *kinds)
     if source is not arrays:
         types = ((name, source.column_type(name)) for name in roles.names())

@@ -16,6 +16,7 @@ from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.formula.syntax import name_node, unwrapped
+from betahat.formula.terms import PERIOD, SERIES
 from betahat.sources.base import Source
 from betahat.sources.containers.values import Values
 
@@ -62,6 +63,8 @@ class DiagnosticSample(Entries):
     @cached_property
     def is_sorted_by_response(self) -> bool:
         """Wholly or within groups. If a predictor climbs along with it, the rows are more likely a series."""
+        if PERIOD in self.chunk.columns:
+            return False
         own = self.one_way(self.response)
         if self.is_piled and self.time is None and _comes_in_runs(self.response == self.response.min(), 1):
             return True
@@ -79,6 +82,8 @@ class DiagnosticSample(Entries):
 
     def _is_time(self, column: Predictor) -> bool:
         assert column.node is not None
+        if column.node.value == self.model.spec.time:
+            return True
         if self.is_date(column):
             return bool(column.variable or self.one_way(column.values) > 0.5)
         if _TIME_WORD.search(column.node.value):
@@ -96,7 +101,11 @@ class DiagnosticSample(Entries):
     @cached_property
     def spread_axes(self) -> list[Predictor]:
         """The predictors, then the row number if that says something more."""
-        if self.follows.any() and not (self.sorted_along or self.is_sorted_by_response):
+        if (
+            PERIOD not in self.chunk.columns
+            and self.follows.any()
+            and not (self.sorted_along or self.is_sorted_by_response)
+        ):
             return [*self.predictors, self.row_number]
         return self.predictors
 
@@ -114,6 +123,8 @@ class DiagnosticSample(Entries):
     @cached_property
     def is_series(self) -> bool:
         """With a row for each moment in turn; or else with nothing to show that they are in some other order."""
+        if PERIOD in self.chunk.columns or self.model.effects:
+            return PERIOD in self.chunk.columns and self.model.spec.unit is None
         if self.time is not None:
             return self.one_way(self.time.values, ties=True) > 0.95
         unused = [getattr(own.data, "codes", own.data) for own in (self.unused or {}).values()]
@@ -127,9 +138,11 @@ class DiagnosticSample(Entries):
     @cached_property
     def groups(self) -> list[tuple[str, Array, bool]]:
         """The columns that could be clusters: each one's name, its codes, and whether it holds plain numbers."""
-        names = (unwrapped(factor.variable) for factor in self.factors)
+        names = map(unwrapped, (*self.model.terms.factors, *self.model.terms.grouping))
         columns = {node.value: self.chunk.columns[node.value] for node in names if node.kind == "name"}
         found = []
+        if self.model.spec.unit is not None and self.model.spec.unit[0] != "(":
+            columns[self.model.spec.unit] = self.chunk.columns[SERIES]
         for name, column in (columns | {name: own.data for name, own in (self.unused or {}).items()}).items():
             if isinstance(column, Labels) or not (column % 1).any():
                 labels, codes = np.unique(column.codes if isinstance(column, Labels) else column, return_inverse=True)

@@ -60,7 +60,9 @@ def fitted_on(sample: DiagnosticSample, rewrite: Rewrite, inside: Array) -> tupl
     kept = {name: take(column, inside) for name, column in columns.items()}
     kept = {name: own._replace(declared=True) if isinstance(own, Labels) else own for name, own in kept.items()}
     frame = Frame({name: Values(sample.types[name], own) for name, own in kept.items()}, list(kept), may_change=False)
-    spec = terms.spec._replace(formula=terms.formula_with(*rewrite), types=tuple(sample.types.items()), frequency=None)
+    spec = terms.spec._replace(
+        formula=terms.formula_with(*rewrite), types=tuple(sample.types.items()), frequency=None, drops_singletons=False
+    )
     with suppress(BetahatError):  # the sample may lack all but one level of a factor
         return fit_model(spec, frame), frame
     return None

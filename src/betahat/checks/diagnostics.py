@@ -20,6 +20,7 @@ from betahat.core.folds import quietly
 from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
+from betahat.inference.covariance import spread_kind
 from betahat.inference.intervals import Intervals
 from betahat.sources.base import Source
 
@@ -106,5 +107,5 @@ def _next_step(trials: Trials, findings: Mapping[str, Finding]) -> Remedy | None
     left, spread = dependence(trials, trials.better.diagnosis), findings["homoscedasticity"]
     errors = left.errors if isinstance(left, Independence) and findings["independence"].status == "problem" else None
     if not errors and spread.status == "problem" and spread.remedy is not formula:
-        errors = {"cov": "HC3"}
+        errors = {"cov": spread_kind(trials.model)}
     return trials.with_errors(errors, formula.rewrite, effect=formula.effect) if errors else formula

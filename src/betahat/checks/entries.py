@@ -17,7 +17,7 @@ from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.syntax import Node, name_node, unwrapped
-from betahat.formula.terms import variable_label
+from betahat.formula.terms import PERIOD, SERIES, variable_label
 from betahat.sources.containers.values import Values
 
 
@@ -61,10 +61,15 @@ class Entries:
         """`unused` has the data's other columns, at the same rows."""
         self.model, self.drawn, self.complete = model, drawn, drawn.complete
         self.rows = np.arange(len(drawn.positions)).repeat(np.maximum(drawn.copies, 1))
+        if is_timed := PERIOD in drawn.columns:
+            self.rows = self.rows[np.lexsort([np.asarray(drawn.columns[name])[self.rows] for name in (PERIOD, SERIES)])]
         self.count, self.fair = len(self.rows), drawn.copies[self.rows] > 0
-        pick = self.rows if self.count > len(drawn.positions) else slice(None)
+        pick = self.rows if is_timed or self.count > len(drawn.positions) else slice(None)
         self.positions, self.residual = drawn.positions[pick], drawn.unit_residual[pick]
         self.coordinates, self.root_weight = drawn.coordinates.take(pick), np.sqrt(drawn.weights[pick])
+        if model.effects is not None:  # or each sum by level would run over millions that the sample lacks
+            present, places = np.unique(self.coordinates.places, return_inverse=True)
+            self.coordinates = self.coordinates._replace(absorbed=len(present), places=places)
         self.chunk = Chunk({name: take(column, pick) for name, column in drawn.columns.items()}, self.count)
         self.unused = unused and {name: Values(own.type, take(own.data, pick)) for name, own in unused.items()}
         self.types = model.terms.types | {name: own.type for name, own in (unused or {}).items()}
@@ -88,7 +93,7 @@ class Entries:
             families.setdefault(frozenset(node.names()), (variable, node))
         values = evaluated(self.model, self.chunk, (node for _, node in families.values()))
         found = [Predictor(*families[names], values=column) for names, column in zip(families, values, strict=True)]
-        several, weights = len(found) + len(terms.factors) > 1, terms.spec.weights
+        several, weights = len(found) + len(terms.factors) + len(terms.effects) > 1, terms.spec.weights
         if weights is not None and frozenset([weights]) not in families:
             found.append(
                 Predictor(None, node := name_node(weights), evaluated(self.model, self.chunk, [node])[0], True)
@@ -119,9 +124,12 @@ class Entries:
         """Whether each entry after the first comes straight after the one before it, among the rows used."""
         if self.model.n > self.model.counts.used:  # counted rows have no order
             return np.zeros(self.count - 1, bool)
+        if PERIOD in self.chunk.columns:
+            series, period = (np.diff(np.asarray(self.chunk.columns[name])) for name in (SERIES, PERIOD))
+            return (series == 0) & (period == 1) & self.fair[1:] & self.fair[:-1]
         if self.complete:
             return np.ones(self.count - 1, bool)
-        return np.diff(self.positions // RUN) == 0
+        return np.diff(self.positions) == 1 if self.model.effects else np.diff(self.positions // RUN) == 0
 
 
 def quantiles(values: Array, shares: Iterable[float]) -> Array:

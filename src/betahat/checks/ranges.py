@@ -87,7 +87,8 @@ def error_pattern(model: Model, reservoir: Reservoir) -> ErrorPattern:
     if not len(drawn.positions):
         return ErrorPattern()
     # Rows beyond a sample may lie somewhat further out than any in it.
-    limits = _limits(model)._replace(most_leverage=drawn.coordinates.leverage().max() * (1 if drawn.complete else 3))
+    most = math.inf if model.effects else drawn.coordinates.leverage().max() * (1 if drawn.complete else 3)
+    limits = _limits(model)._replace(most_leverage=most)
     sample = DiagnosticSample(model, drawn)
     sample.spread_axes = sample.predictors  # a new row has no row number
     residual = drawn.std_residual[sample.rows]

@@ -26,7 +26,7 @@ class Refit:
         self.sample, self.inside, self.count = sample, inside, int(inside.sum())
         self.response, self.added = sample.residual if response is None else response, np.empty((0, sample.count))
         self.root_weight = sample.root_weight * inside / spread
-        self.basis = sample.coordinates.constants(self.root_weight * sample.model.centred)
+        self.basis = sample.coordinates.constants(self.root_weight * sample.model.has_constant)
         self.df = self.count - int(np.count_nonzero(np.bincount(self.basis.places, self.basis.heights)))
         self.residual = self.leftover(self.response[None])[0]
         self._noise_floor = NOTHING_LEFT * self.sse

@@ -66,7 +66,7 @@ class Trials:
 
     def robust(self, errors: Mapping[str, Any]) -> Remedy | None:
         """Another covariance, worked out on all the rows; None if it cannot be had."""
-        model, source, roles = self.model, self.rows.source, Roles()
+        model, source, roles = self.model, self.rows.source, Roles(time=self.model.spec.time)
         try:
             if (name := errors.get("cluster")) is not None and self._whole is not None:
                 source, roles = self._whole, Roles(clusters=(name,))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.checks.thresholds import EXTREME_ROWS, RUN, SAMPLE_ROWS
+from betahat.checks.thresholds import EXTREME_ROWS, MOST_DRAWN_TOGETHER, RUN, SAMPLE_ROWS
 from betahat.columns import Column, Labels, end_to_end, take
 from betahat.core.block import Array
 from betahat.core.coordinates import Coordinates
@@ -17,6 +17,7 @@ from betahat.core.folds import joined
 from betahat.fitting.model import Model
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.fitting.reservoir import HeldRows, Reservoir, uniform
+from betahat.formula.terms import PERIOD, SERIES
 from betahat.inference.deletion import row_measures
 from betahat.sources.base import Source
 
@@ -90,15 +91,15 @@ def every_row(model: Model, source: Source) -> Sample:
 
 def _choose(model: Model, rows: int, observations: float, projection: Projection) -> _Draws:
     size, leverage = max(SAMPLE_ROWS, 3 * model.rank), projection.leverage
-    copies = _copies(min(1.0, size / observations), projection)
+    copies = _copies(min(1.0, size / observations), model, projection)
     drawn = np.ones(projection.rows, bool) if rows <= size else copies.astype(bool)
     scores = np.empty((3, projection.rows), np.float32)  # so that rounding does not break ties
     spare = np.maximum(1 - leverage, 1 - FULL_LEVERAGE, dtype=np.float32)
     np.divide(np.square(projection.weighted_residual), spare, out=scores[0], dtype=np.float32)
     scores[1] = leverage
     np.multiply(scores[0], scores[1] / spare, out=scores[2])
-    if projection.coordinates.absorbed:  # or the only rows of their levels would crowd out all others
-        scores[1] = replace(projection, coordinates=projection.coordinates.within()).leverage
+    if projection.coordinates.absorbed or model.effects:  # or the rows of small levels would crowd out all others
+        scores[1] = replace(projection, coordinates=projection.coordinates.within(), effects=None).leverage
     chosen = _kept(drawn, scores)
     places = chosen if isinstance(projection.used, slice) else projection.used[chosen]
     coordinates = projection.coordinates.take(chosen)
@@ -108,19 +109,27 @@ def _choose(model: Model, rows: int, observations: float, projection: Projection
     columns = {name: _some(column, places) for name, column in own.chunk.columns.items()}
     kept = copies[chosen].astype(np.intp), ~drawn[chosen], scores[:, chosen]
     arrays = (own.chunk.start + places, *measures, cooks_d, own.residual, weights, frequency, *kept)
-    return _Draws([Sample(model.counts.used, columns, coordinates, *arrays)])
+    return _Draws([Sample(model.counts.used, columns, own.whole_coordinates(), *arrays)])
 
 
-def _copies(share: float, projection: Projection) -> Array:
+def _copies(share: float, model: Model, projection: Projection) -> Array:
     """Each observation is drawn with the chance `share`."""
-    start, rows = projection.chunk.start, projection.chunk.rows
     if share == 1 and projection.frequency is None:
         return np.ones(projection.rows, bool)
+    chances = _chances(model, projection)
+    return chances < share if projection.frequency is None else np.ceil(projection.frequency * share - chances)
+
+
+def _chances(model: Model, projection: Projection) -> Array:
+    """The rows of a small level of the largest fixed effect are drawn together, or else a run of neighbours."""
+    if model.effects and model.counts.used < MOST_DRAWN_TOGETHER * len(model.effects.weights[0]):
+        return uniform(projection.effect_codes[0])
+    if PERIOD in projection.chunk.columns:
+        series, period = (np.asarray(projection.column(name)) for name in (SERIES, PERIOD))
+        return uniform(series * 2**24 + period // RUN)
+    start, rows = projection.chunk.start, projection.chunk.rows
     chances = uniform(np.arange(start // RUN, (start + rows) // RUN + 1))
-    within = slice(start % RUN, start % RUN + rows)
-    if projection.frequency is None:
-        return (chances < share).repeat(RUN)[within][projection.used]
-    return np.ceil(projection.frequency * share - chances.repeat(RUN)[within][projection.used])
+    return chances.repeat(RUN)[start % RUN : start % RUN + rows][projection.used]
 
 
 def _kept(drawn: Array, scores: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from betahat.checks.arrangement import DiagnosticSample
 from betahat.checks.search.shape import shapiro_wilk
 from betahat.core.block import Array
+from betahat.core.block_matrix import as_dense
 from betahat.core.distributions import f_p_value
 from betahat.core.folds import Several, Sums
 from betahat.fitting.model import Model
@@ -92,6 +93,8 @@ def standard_statistics(rows: DataPass, sample: DiagnosticSample) -> dict[str, S
     if model.n == model.counts.used and rows.source.ordered:
         found["durbin_watson"], found["breusch_godfrey"] = _serial(model, state)
     found["shapiro_wilk"] = Statistic(*shapiro_wilk((sample.residual * sample.root_weight)[sample.fair]))
+    if model.effects is not None:  # these regress on the model's columns, which would have to include the dummies
+        found |= dict.fromkeys(("breusch_pagan", "reset", "breusch_godfrey"), Statistic())
     found["jarque_bera"] = _jarque_bera(model.n, *(state["moments"].values / model.n))
     return found
 
@@ -108,7 +111,8 @@ def _breusch_pagan(model: Model, state: Several) -> Statistic:
     n, (_, squares, _, fourths) = model.n, state["moments"].values
     constant, along = state["spread"].values
     if "gram" in state:
-        constant, along = np.linalg.solve(np.linalg.cholesky(state["gram"].written_out()), state["spread"].values.T).T
+        root = np.linalg.cholesky(as_dense(state["gram"].whole()))
+        constant, along = np.linalg.solve(root, state["spread"].values.T).T
     along = along - constant * (squares / n)
     explained, df = along @ along, model.rank - 1
     if not model.centred:

@@ -13,6 +13,7 @@ ENOUGH_DF_FOR_COEFFICIENTS = 50  # from which estimates are near normal, whateve
 
 SAMPLE_ROWS = 5000  # enough to see any fault of a size that matters
 RUN = 4  # neighbouring rows are drawn together, so that the sample shows serial correlation
+MOST_DRAWN_TOGETHER = 100  # the mean rows in a level of a fixed effect, for whole levels to be drawn
 EXTREME_ROWS = 25  # kept of each kind: Cook's distance, residual, leverage. More outliers are long tails
 
 LEAST_CURVE = 0.1  # the root mean square of a departure that matters, in standard deviations of the noise

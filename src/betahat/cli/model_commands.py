@@ -43,7 +43,9 @@ class Format(StrEnum):
 class Pictures:
     report: Annotated[str | None, text("FILE", "Write a self-contained HTML report.")] = None
     plot: Annotated[str | None, text("FILE", "Save a plot, as PNG, SVG or PDF.")] = None
-    plot_kind: Annotated[str, text("KIND", "checks (the default), fit, coefficients, partial or loss.")] = "checks"
+    plot_kind: Annotated[str, text("KIND", "checks (the default), fit, coefficients, partial, event or loss.")] = (
+        "checks"
+    )
 
     def write(self, fit: "Fit", new: "Source | None" = None) -> None:
         if self.plot:
@@ -61,6 +63,7 @@ class Extras:
     press: Annotated[bool, typer.Option("--press", help="Add the leave-one-out prediction error.")] = False
     augment: Annotated[str | None, text("FILE", "Write each row's residual, leverage and influence.")] = None
     dfbetas: Annotated[str | None, text("FILE", "Write each row's pull on each coefficient.")] = None
+    fixed_effects: Annotated[str | None, text("FILE", "Write the estimate for each level after the |.")] = None
 
     def results(self, fit: "Fit", level: float) -> Iterator[tuple[str, Any, "list[Part]"]]:
         """For each extra that was asked for: its key and value in JSON, and its words."""
@@ -119,11 +122,11 @@ def fit(
     """
     data, formula, more_values = split_at_formula(words) if predict else (*data_and_formula(words), [])
     source = reading.open(data)
-    _check_outputs(source, pictures, save, out, extras.augment, extras.dfbetas)
+    _check_outputs(source, pictures, save, out, extras.augment, extras.dfbetas, extras.fixed_effects)
     with fitting.keywords(source) as keywords:
         if by:
             asks_more = predict or save or pictures != Pictures() or extras != Extras()
-            if asks_more or keywords.keys() & {"cov", "cluster", "lags"}:
+            if asks_more or keywords.keys() & {"cov", "cluster", "lags", "time", "unit"}:
                 way_out = "For more, fit a group on its own."
                 raise BetahatError(f"--by gives each group's coefficients and classical errors. {way_out}")
             return _fit_groups(formula, source, by, keywords, level, out, as_json)
@@ -132,6 +135,7 @@ def fit(
         document, parts = _described(result, new, extras, level, reading.words(data) if checks else None)
         pictures.write(result, new)
         tables = {out: lambda: result.tidy(level), extras.augment: result.augment, extras.dfbetas: result.dfbetas}
+        tables[extras.fixed_effects] = result.fixed_effects
         for path in filter(None, tables):
             write_tables([tables[path]().to_dict()], path, source.paths)
         if save:

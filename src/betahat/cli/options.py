@@ -97,9 +97,13 @@ class Reading:
 class Fitting:
     weights: Annotated[str | None, text("COLUMN", "Inverse variances.")] = None
     frequency: Annotated[str | None, text("COLUMN", "How many observations each row stands for.")] = None
-    cov: Annotated[str | None, text("KIND", "Standard errors: auto, classical, HC0 to HC3, HAC, CR1 or CR2.")] = None
+    cov: Annotated[str | None, text("KIND", "Standard errors: auto, classical, HC0 to HC3, HAC, DK, CR1 or CR2.")] = (
+        None
+    )
     cluster: Annotated[list[str] | None, text("COLUMN", "Cluster the errors. Give it twice for two ways.")] = None
-    lags: Annotated[int | None, text("N", "The lags of HAC.")] = None
+    lags: Annotated[int | None, text("N", "The lags of HAC or DK.")] = None
+    time: Annotated[str | None, text("COLUMN", "Orders the rows, for lag(), diff(), HAC and DK.")] = None
+    unit: Annotated[str | None, text("COLUMN", "Tells one series from another.")] = None
     leave_out: Annotated[str | None, text("ROWS", "Rows to leave out, counted from 1, such as 7,18.")] = None
     scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None
 

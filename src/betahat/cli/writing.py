@@ -40,13 +40,14 @@ def tell(lines: Iterable[str]) -> None:
 
 def account_entries(design: Any, counts: Any, notes: Sequence[str] | None = None) -> dict[str, Any]:
     """What every JSON object says of its fit."""
-    from betahat.present.account import baselines, column_notes, rows_line, units_and_weights
+    from betahat.present.account import baselines, column_notes, effect_sizes, rows_line, units_and_weights
 
     return {
         "rows": rows_line(counts),
         "missing": counts.missing,
         "notes": column_notes(design) if notes is None else notes,
         "baselines": baselines(design),
+        "fixed_effects": effect_sizes(design),
         "conventions": units_and_weights(design.terms),
     }
 

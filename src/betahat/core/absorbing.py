@@ -1,8 +1,11 @@
 """The absorbed factor: eliminated before the solve, which is cheap because its block of X'X is diagonal."""
 
+from typing import Any
+
 import numpy as np
 
 from betahat.core.block import Array, Block
+from betahat.core.block_matrix import MOST_WRITTEN_OUT
 from betahat.core.coordinates import Coordinates
 from betahat.core.double import Number, in_rows, rounded, row_products, sqrt
 from betahat.core.moments import Moments
@@ -37,11 +40,18 @@ class Absorber:
         squares = squares - (scaled[count:] * scaled[count:]).sum(axis=-1)
         return in_rows(sums / weights), gram - between[:, :count], cross - between[:, count:], squares
 
-    def contrasts(self, loadings: Array, as_differences: bool) -> Array:
-        """Each coefficient as a combination of all directions, given its `loadings` on the others."""
-        found, own = np.zeros((len(loadings), self.rank + loadings.shape[1])), np.arange(self.rank)
-        found[:, self.rank :] = loadings
-        found[own, own] = self.weights**-0.5
+    def contrasts(self, loadings: Array, as_differences: bool) -> Any:
+        """Each coefficient as a combination of all directions, given its `loadings` on the others. Many are sparse."""
+        heights, own = self.weights**-0.5, np.arange(self.rank)
+        rows, columns = own, own
         if as_differences:
-            found[1 : self.rank, 0] = -found[0, 0]
+            rows, columns = np.append(own, own[1:]), np.append(own, 0 * own[1:])
+            heights = np.append(heights, np.full(self.rank - 1, -heights[0]))
+        if self.rank > MOST_WRITTEN_OUT:
+            from scipy import sparse
+
+            levels = sparse.csr_array((heights, (rows, columns)), (len(loadings), self.rank))
+            return sparse.hstack((levels, sparse.csr_array(loadings)), "csr")
+        found = np.pad(loadings, ((0, 0), (self.rank, 0)))
+        found[rows, columns] = heights
         return found

@@ -151,7 +151,7 @@ class Basis:
         """How far from zero rounding may leave each dependency in one row, or these shares of its columns."""
         if self.solution.dependencies is None:
             return np.empty(0)
-        typical = self.moments.norms() / np.sqrt(self.moments.weight)
+        typical = self.selection.norms_of(self.moments) / np.sqrt(self.moments.weight)
         weights = np.abs(rounded(self.solution.dependencies)[:, ~self.solution.kept])
         spread = np.sqrt(np.abs(self.moments.diagonal()) / self.moments.weight)
         slack = np.maximum(100 * self.selection.eps, of_size) * typical + of_spread * spread

@@ -59,7 +59,7 @@ def combine(block: Block, combination: Combination, out: Array | None = None, wi
 
 def _is_plain_product(block: Block, shift: Array, weights: Array) -> bool:
     """Whether new rows are one matrix that BLAS can take as it lies. It may skip a zero weight, and so miss a NaN."""
-    if block.layout.responses or block.codes or block.weights is not None:
+    if block.layout.responses or block.codes or block.weights is not None or not weights.size:
         return False
     return [panel.ndim for panel in block.panels] == [2] and not shift.any() and bool(weights[1:, 0].all())
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.core.block import Array, Block, CodedColumns, Layout
+from betahat.core.block_matrix import MOST_WRITTEN_OUT, BlockMatrix, as_dense
 from betahat.core.double import Double, Number, rounded, row_products
 from betahat.core.engine import Engine
 from betahat.core.folds import joined, sums_by_group
@@ -30,10 +31,12 @@ class Square(NamedTuple):
     def times(self, factor: float) -> Square:
         return Square(self.dense * factor, self.cross * factor, self.sparse * factor)
 
-    def written_out(self) -> Number:
+    def whole(self) -> Any:
+        """As one array, or past a few hundred levels as a `BlockMatrix`."""
         if not np.ndim(self.cross):
             return self.dense
-        return np.block([[self.sparse.toarray(), self.cross], [self.cross.T, self.dense]])
+        blocks = BlockMatrix(rounded(self.dense), self.cross, self.sparse.tocsr())
+        return blocks if len(self.cross) > MOST_WRITTEN_OUT else blocks.toarray()
 
 
 class Scores(NamedTuple):
@@ -45,9 +48,9 @@ class Scores(NamedTuple):
     def take(self, rows: slice) -> Scores:
         return Scores(self.dense[rows].copy(), None if self.sparse is None else self.sparse[rows])
 
-    def followed_by(self, other: Scores) -> Scores:
-        dense = np.concatenate((self.dense, other.dense))
-        return Scores(dense, None if self.sparse is None else _scipy().vstack((self.sparse, other.sparse), "csr"))
+    def followed_by(self, *others: Scores) -> Scores:
+        dense, sparse = zip(self, *others, strict=True)
+        return Scores(np.concatenate(dense), None if self.sparse is None else _scipy().vstack(sparse, "csr"))
 
     def grouped(self, places: Array, count: int) -> Scores:
         """Summed by each one's place among `count` groups."""
@@ -69,6 +72,22 @@ class Scores(NamedTuple):
         entries = self.sparse.tocoo()
         places, shape = (entries.row[:, None] + np.arange(size)).ravel(), (len(sums), entries.shape[1])
         return Scores(sums, _sparse(entries.data.repeat(size), places, entries.col.repeat(size), shape))
+
+    def gram(self) -> Any:
+        """`squared().whole()`, without the product of the levels' block if that is large."""
+        if self.sparse is None or (levels := self.sparse.shape[1]) <= MOST_WRITTEN_OUT:
+            return self.squared().whole()
+        nothing = _scipy().csr_array((levels, levels))
+        return BlockMatrix(self.dense.T @ self.dense, self.sparse.T @ self.dense, nothing, ((1.0, self.sparse),))
+
+    @staticmethod
+    def of_directions(directions: Array, absorbed: int, levels: Array = _NONE) -> Scores:
+        """From vectors over the whole basis, one to a row, and the directions of some absorbed `levels`."""
+        if not absorbed:
+            return Scores(directions)
+        own = _sparse(np.ones(len(levels)), np.arange(len(levels)), levels, (len(levels), absorbed))
+        dense = np.pad(directions[:, absorbed:], ((0, len(levels)), (0, 0)))
+        return Scores(dense, _scipy().vstack((_scipy().csr_array(directions[:, :absorbed]), own), "csr"))
 
     def squared(self, precise: bool = False) -> Square:
         """`precise` keeps a small variance that stands beside a far larger one, if nothing is absorbed."""
@@ -142,9 +161,11 @@ class Coordinates(NamedTuple):
         return found
 
     def along(self, directions: Array) -> Array:
-        """Each row's product with some vectors over the basis."""
+        """Each row's product with some vectors over the basis, or over only its last directions."""
+        if directions.shape[1] < self.rank:
+            return directions @ self.dense[len(self.dense) - directions.shape[1] :]
         found = directions[:, self.absorbed :] @ self.dense
-        return found + directions[:, self.places] * self.heights if self.absorbed else found
+        return found + as_dense(directions[:, self.places]) * self.heights if self.absorbed else found
 
     def totals(self, values: Array) -> Array:
         """Σ value·q, for each of several series of values."""
@@ -153,8 +174,11 @@ class Coordinates(NamedTuple):
             return found
         return np.hstack(([np.bincount(self.places, row * self.heights, self.absorbed) for row in values], found))
 
-    def quadratic(self, matrix: Number) -> Array:
+    def quadratic(self, matrix: Any) -> Array:
         """q'Mq for each row."""
+        if isinstance(matrix, BlockMatrix):
+            dense, sparse = self.scores(np.ones(len(self.places)))
+            return matrix.each_product(sparse, dense)
         own = self.absorbed
         image = matrix[own:, own:] @ self.dense
         if isinstance(image, Double) or isinstance(matrix, Double):

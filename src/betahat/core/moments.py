@@ -14,6 +14,12 @@ PER_GROUP = ("products", "squares", "shift", "magnitude", "low", "high", "checks
 _SAFE_MAGNITUDE = 1e60
 
 
+def safe_scale(sizes: Array) -> Array | None:
+    """Powers of two that would bring values of these sizes to ones whose squares are safe, if any is not."""
+    unsafe = [value > _SAFE_MAGNITUDE or 0 < value < 1 / _SAFE_MAGNITUDE for value in sizes.tolist()]
+    return np.where(unsafe, np.ldexp(1.0, -np.frexp(sizes)[1].clip(-1000, 1000)), 1.0) if any(unsafe) else None
+
+
 @dataclass(slots=True)
 class Moments:
     """Sums of products of shifted columns, in the order of `layout`. Leading axes, if any, run over groups."""
@@ -110,11 +116,8 @@ class Moments:
         return replace(self, **every)
 
     def rescaling(self) -> Array | None:
-        """Powers of two that would bring the inputs to sizes whose squares are safe, if any is not."""
         size = np.maximum(self.high, -self.low)
-        size = size.max(axis=0, initial=0.0) if size.ndim > 1 else size
-        unsafe = [value > _SAFE_MAGNITUDE or 0 < value < 1 / _SAFE_MAGNITUDE for value in size.tolist()]
-        return np.where(unsafe, np.ldexp(1.0, -np.frexp(size)[1].clip(-1000, 1000)), 1.0)[1:] if any(unsafe) else None
+        return safe_scale((size.max(axis=0, initial=0.0) if size.ndim > 1 else size)[1:])
 
     def moved(self, layout: Layout, places: Array) -> Moments:
         """The same sums in another layout. Both count absorbed levels first; `places` maps old to new.

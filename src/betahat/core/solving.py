@@ -29,6 +29,11 @@ class Selection(NamedTuple):
     formed: Array | None  # per layout column, whether the fast route rounds it as it forms it
     # Where several columns come from one float32 input: the places in `chosen` of the first from each, and their eps.
     inputs: tuple[Array, Array] | None = None
+    norms: Array | None = None  # per layout column, if fixed effects have since been taken out of it
+
+    def norms_of(self, moments: Moments) -> Array:
+        """The lengths at which the columns were rounded."""
+        return moments.norms() if self.norms is None else self.norms
 
 
 @dataclass(slots=True)
@@ -110,7 +115,7 @@ def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds
     """Solve in the precision of the moments."""
     unit = _PRECISE_UNIT if moments.precise else _FAST_UNIT
     first, chosen = moments.layout.regressors, selection.chosen
-    norms = moments.norms()
+    norms = selection.norms_of(moments)
     sums = moments.products[..., 0, :]
     total = moments.squares - sums[..., first:] * (sums[..., first:] / sums[..., :1])
     if selection.constant == "none":

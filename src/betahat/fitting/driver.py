@@ -49,7 +49,9 @@ class Solved(NamedTuple):
     bounds: ErrorBounds | None = None
 
     def model(self) -> Model:
-        return Model(self.design, self.stats.moments, self.stats.counts, self.solution, float(self.error))
+        return Model(
+            self.design, self.stats.moments, self.stats.counts, self.solution, float(self.error), (), self.stats.raw
+        )
 
 
 class ConstantFactor(BetahatError):
@@ -73,7 +75,9 @@ def fit_sampled(spec: ModelSpec, source: Source, precise: bool = False) -> tuple
     if bounds is not None and model.moments.precise and model.error - bounds.se_error > target / 30:
         sums = quietly(DataPass(model, source).precise_residual_sums)
         solution, bounds = quietly(refined, model.solution, bounds, model.design.selection, *sums)
-        model = replace(model, solution=solution, error=float(quietly(bounds.error, solution, model.n)))
+        model = replace(
+            model, solution=solution, error=float(quietly(bounds.error, solution, model.df_resid + model.rank))
+        )
     if model.design.scale is not None:
         quietly(_check_representable, model)
     return model, solved.stats.sample
@@ -81,6 +85,8 @@ def fit_sampled(spec: ModelSpec, source: Source, precise: bool = False) -> tuple
 
 def fit_groups(spec: ModelSpec, source: Source) -> Solved:
     """A fit for each group of `spec.clusters`."""
+    if parse_formula(spec.formula).effects:
+        raise BetahatError("A fit by group takes no fixed effects. Write them as terms, such as C(year).")
     return _past_constants(spec, source, partial(grouped_stats, source), False, by_group=True)
 
 
@@ -91,6 +97,8 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
         if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
             _check_not_too_wide(design, rows)
         try:
+            if design.terms.effects:
+                return _within(design, source, fold)
             return _estimate(replace(design, absorbed_text=None) if by_group else design, source, fold, precise)
         except ConstantFactor as error:
             named = parse_formula(spec.formula)[1].names()
@@ -102,13 +110,24 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
 
 
 @np.errstate(all="ignore")
+def _within(design: Design, source: Source, fold: Fold) -> Solved:
+    """The fit of what the fixed effects leave. They are corrected once if the design magnifies their errors."""
+    from betahat.fitting.demeaning import corrected, demeaning_error, with_effects
+
+    solved = _estimate(design := with_effects(design, source), source, fold, False)
+    if design.effects and not design.effects.is_refined and demeaning_error(design, solved.solution) > PROMISE:
+        solved = _estimate(corrected(design, source), source, fold, False)
+    return solved._replace(error=max(solved.error, demeaning_error(solved.design, solved.solution)))
+
+
+@np.errstate(all="ignore")
 def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_update: bool = False) -> Solved:
     """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
     stats = fold(design, precise)
     _check_not_too_wide(design, stats.counts.rows)
     if not stats.counts.used:
         raise no_usable_row(design.terms, source)
-    if (scale := stats.moments.rescaling()) is not None:
+    if design.effects is None and (scale := stats.moments.rescaling()) is not None:
         inputs = stats.moments.layout.uncoded[1:].searchsorted(design.layout.uncoded[1:])  # groups have cells too
         design = replace(design, scale=tuple(scale[inputs].tolist()))
         stats = fold(design, precise)
@@ -140,7 +159,7 @@ def _refolded(solved: Solved, source: Source) -> Solved | None:
     The error then grows with the condition number and not with its square. None if that is still too much.
     """
     design, bounds, model = solved.design, solved.bounds, solved.model()
-    if design.layout.dense < _FEWEST_REFOLDED_COLUMNS or design.layout.coded or model.aliased.any():
+    if design.layout.dense < _FEWEST_REFOLDED_COLUMNS or design.layout.coded or design.effects or model.aliased.any():
         return None
     if bounds is None or not (bounds.se_error < 1e-2 and _error_in_basis(model) <= PROMISE):
         return None
@@ -165,15 +184,28 @@ def _error_in_basis(model: Model) -> float:
 def _solved(design: Design, stats: SufficientStats) -> Solved:
     with one_blas_thread if design.layout.width in _BRIEF_SOLVE and not stats.moments.precise else nullcontext():
         solution, bounds = solve(stats.moments, design.selection)
-    exact = np.broadcast_to((solution.rank >= stats.observations)[..., None], solution.sse.shape)
+    observations = stats.observations - (design.effects.rank if design.effects else 0)
+    exact = np.broadcast_to((solution.rank >= observations)[..., None], solution.sse.shape)
     if stats.groups is not None and stats.moments.precise:  # no pass over the residuals follows to confirm this
         exact = exact | (solution.sse <= bounds.exact_below)
     solution.sse[exact], bounds.sse_noise[exact] = 0.0, 0.0
-    solved = Solved(design, stats, solution, bounds.error(solution, stats.observations), bounds)
+    solved = Solved(design, stats, solution, bounds.error(solution, observations), bounds)
+    if stats.groups is None and solution.dependencies is not None and (moved := _moved_references(solved)):
+        referenced = _solved(replace(design, referenced=(*design.referenced, *moved)), stats)
+        if referenced.solution.rank == solution.rank:
+            return referenced
     if not _absorbing_displaced_a_column(solved):
         return solved
     in_order = replace(design, absorbed_text=None)
     return _solved(in_order, stats._replace(moments=_moved_moments(stats.moments, design, in_order)))
+
+
+def _moved_references(solved: Solved) -> list[str]:
+    """The factors with a chosen baseline, of which an interaction has every level and so some other is aliased."""
+    design, aliased = solved.design, solved.model().aliased
+    coded = zip(design.terms, design.terms.full_coding, strict=True)
+    found = (own for term, full in coded if len(term) > 1 and aliased[design.places[term]].any() for own in full)
+    return [own.text for own in found if own.function.references and own.text not in design.referenced]
 
 
 def _absorbing_displaced_a_column(solved: Solved) -> bool:
@@ -233,6 +265,8 @@ class NeedsOldRows(BetahatError):
 
 def updated(model: Model, more: Source, can_refit: bool) -> tuple[Model, Reservoir | None]:
     """With `can_refit`, it asks for the old rows whenever they would give more digits. The sample is of `more`."""
+    if model.terms.effects:
+        raise NeedsOldRows("new rows change the fixed effects of the old ones")
     if model.design.learned:
         raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
     design, precise = _with_new_levels(model.design, more), model.moments.precise
@@ -271,7 +305,7 @@ def _with_new_levels(design: Design, more: Source) -> Design:
         factor.text: vetted(factor, design.levels[factor.text].merge(found[factor.text]), terms.kinds)
         for factor in terms.factors
     }
-    return replace(design, levels=levels, absorbed_text=factor_to_absorb(terms, levels))
+    return replace(design, levels=levels, absorbed_text=factor_to_absorb(terms, levels), referenced=())
 
 
 def _has_other(name: str, level: str, chunk: Chunk) -> bool:

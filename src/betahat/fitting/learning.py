@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -14,14 +15,16 @@ from betahat.core.folds import Several, Sums
 from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, factor_to_absorb
+from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import checked_weights
 from betahat.formula.syntax import Node, lag_of, parse_formula
-from betahat.formula.terms import NO_ROLES, ModelSpec, Roles, Terms, terms_of
+from betahat.formula.terms import NO_ROLES, ModelSpec, Roles, Terms, term_label, terms_of
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
-from betahat.sources.lags import with_lags
+from betahat.sources.combined import attach
+from betahat.sources.lags import Timeline, with_lags
 
 _MOST_OFFERED = 1000
 
@@ -29,17 +32,28 @@ _MOST_OFFERED = 1000
 @lru_cache(maxsize=256)
 def _named_columns(formula: str) -> tuple[list[str], list[str], bool, list[str]]:
     """On each side; whether there is a dot; and those that a term of their own declares to be categories."""
-    left, right = parse_formula(formula)
+    left, right, effects = parse_formula(formula)
     signed = zip(("+", *right.value), right.parts, strict=True) if right.kind == "chain" else ()
     added = [part for sign, part in signed if sign == "+"]
     declared = [part.parts[0].value for part in added if part.calls("C", "factor") and part.parts[0].kind == "name"]
-    return left.names(), right.names(), any(node.kind == "dot" for node in right.walk()), declared
+    grouping, has_dot = effects.names() if effects else [], any(node.kind == "dot" for node in right.walk())
+    return left.names(), list(dict.fromkeys(right.names() + grouping)), has_dot, declared + grouping
 
 
-def with_history(formula: str, source: Source) -> Source:
-    """With the lagged columns that a formula reads."""
+def specify_in_time(
+    formula: str, source: Source, roles: Roles, may_repeat: bool, responses: Sequence[str] = (), chosen: bool = False
+) -> tuple[Source, ModelSpec]:
+    """`specify`, and the source with any lags, periods and series. Unless they `may_repeat`, each must be distinct."""
     left, right, *_ = _named_columns(formula)
-    return with_lags(source, [*left, *right]) if "lag(" in "".join(left + right) else source
+    has_lags, timeline = "lag(" in "".join(left + right), None
+    if roles.time is not None or roles.unit is not None:
+        timeline = Timeline.of(source, roles.time, roles.unit)
+        if has_lags or roles.unit is not None or not may_repeat:
+            timeline.require_distinct(roles.unit is not None)
+    source = with_lags(source, [*left, *right], timeline) if has_lags else source
+    source = attach(source, timeline.columns()) if timeline else source
+    spec = specify(formula, source, roles, responses, chosen)
+    return source, spec._replace(clock=timeline.clock) if timeline else spec
 
 
 def specify(
@@ -61,12 +75,28 @@ def specify(
         if len(dot) > MOST_COLUMNS:
             raise BetahatError(f"The data has {len(dot):,} predictors, and the limit is {MOST_COLUMNS:,}.")
     types = tuple((name, source.column_type(name)) for name in dict.fromkeys((*used, *right, *dot)))
-    return ModelSpec(formula, types, dot, tuple(responses), *roles, indexes, remarks=tuple(source.remarks))
+    return ModelSpec(
+        formula, types, dot, tuple(responses), indexes=indexes, remarks=tuple(source.remarks), **roles._asdict()
+    )
 
 
 def learn_design(spec: ModelSpec, source: Source) -> Design:
     """One pass serves all factors and transforms, unless one is inside another."""
-    terms = terms_of(spec)
+    design = _learned_terms(terms := terms_of(spec), source)
+    if not terms.effects:
+        return design
+    found = source.fold(partial(_effect_levels, terms), terms.factor_request).values()
+    if not all(map(len, found)):
+        raise no_usable_row(terms, source)
+    return replace(design, effect_levels=tuple(sorted(found, key=len, reverse=True)))
+
+
+def _effect_levels(terms: Terms, chunk: Chunk) -> Several:
+    labels = Evaluator(chunk, terms.types, {}).labels
+    return Several({term: EffectLevels.of(term_label(term), list(map(labels, term))) for term in terms.effects})
+
+
+def _learned_terms(terms: Terms, source: Source) -> Design:
     if not (terms.factors or terms.learned or terms.level_tests):
         return _shared_design(terms, (), (), ())
     levels: dict[str, Levels] = {}

@@ -6,15 +6,16 @@ import copy
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from betahat.core.basis import Basis
 from betahat.core.block import Array, Block
+from betahat.core.block_matrix import as_dense, each_product, squared_lengths
 from betahat.core.distributions import FTest, estimate_columns
-from betahat.core.double import Number, rounded
+from betahat.core.double import rounded
 from betahat.core.lazy import cached_property
 from betahat.core.moments import Moments
 from betahat.core.solving import Solution
@@ -44,8 +45,8 @@ class Covariance:
     unit_se: Array  # per coefficient, in the design's scaled units; NaN if aliased or withheld
     df: Array  # per coefficient
     common_df: float  # for joint tests and mean intervals
-    meat: Number | None = None  # rank × rank; None for the identity
-    unseen: Array | None = None  # rank × rank: directions whose variance the residuals cannot show
+    meat: Any = None  # rank × rank; None for the identity
+    unseen: Any = None  # rank × rank: directions whose variance the residuals cannot show
     lags: int | None = None
     notes: tuple[str, ...] = ()
     small_sample: SmallSample | None = None  # for CR2 while the fit has its clusters
@@ -60,10 +61,10 @@ class Covariance:
         return found
 
 
-def is_unseen(contrasts: Array, unseen: Array | None) -> Array:
+def is_unseen(contrasts: Any, unseen: Any) -> Array:
     if unseen is None:
-        return np.zeros(len(contrasts), bool)
-    return ((contrasts @ unseen) * contrasts).sum(axis=1) > _UNSEEN_SHARE * (contrasts * contrasts).sum(axis=1)
+        return np.zeros(contrasts.shape[0], bool)
+    return each_product(contrasts, unseen) > _UNSEEN_SHARE * squared_lengths(contrasts)
 
 
 @dataclass(eq=False)
@@ -76,11 +77,14 @@ class Model:
     solution: Solution
     error: float  # the estimated relative error of the coefficients and standard errors
     robust: Sequence[Covariance] = ()  # per response, in place of the classical covariance
+    raw: Moments | None = None  # before any fixed effects were taken out
 
     def __post_init__(self) -> None:
         self.terms, self.spec, self.names = self.design.terms, self.design.terms.spec, self.design.names
         self.n, self.rank = int(self.counts.observations), int(self.solution.rank)
-        self.df_resid, self.responses = self.n - self.rank, self.design.layout.responses
+        self.effects, self.responses = self.design.effects, self.design.layout.responses
+        self.parameters = self.rank + (self.effects.rank if self.effects else 0)  # where `rank` is that of the basis
+        self.df_resid, self.raw_moments = self.n - self.parameters, self.raw or self.moments
 
     def with_covariances(self, robust: Sequence[Covariance]) -> Model:
         model = copy.copy(self)  # which keeps the basis
@@ -135,12 +139,31 @@ class Model:
         return bool(self.solution.centred)
 
     @property
+    def has_constant(self) -> bool:
+        return self.centred or self.effects is not None
+
+    @property
     def r2(self) -> Array:
-        return self.solution.r2
+        if self.raw is None:
+            return self.solution.r2
+        sums, first = rounded(self.raw.products)[0], self.design.layout.regressors
+        total = rounded(self.raw.squares) - sums[first:] ** 2 / sums[0]
+        return np.maximum(1 - self.solution.sse / np.where(total > 0, total, np.nan), 0.0)
+
+    @property
+    def within_r2(self) -> Array:
+        return self.solution.r2 * (1 if self.effects else np.nan)
+
+    def with_exact_leverage(self) -> Model | None:
+        """None if the fixed effects have too many levels for that."""
+        if self.effects is None or self.effects.has_exact_leverage:
+            return self
+        effects = self.effects.with_exact_leverage()
+        return None if effects is None else replace(self, design=replace(self.design, effects=effects))
 
     @property
     def adj_r2(self) -> Array:
-        return 1 - (1 - self.r2) * (self.n - int(self.centred)) / (self.df_resid or np.nan)
+        return 1 - (1 - self.r2) * (self.n - int(self.has_constant)) / (self.df_resid or np.nan)
 
     @property
     def loglik(self) -> Array:
@@ -152,11 +175,11 @@ class Model:
     @property
     def aic(self) -> Array:
         """Sigma counts as a parameter, as in R."""
-        return 2 * (self.rank + 1) - 2 * self.loglik
+        return 2 * (self.parameters + 1) - 2 * self.loglik
 
     @property
     def bic(self) -> Array:
-        return math.log(self.n) * (self.rank + 1) - 2 * self.loglik
+        return math.log(self.n) * (self.parameters + 1) - 2 * self.loglik
 
     @cached_property
     def classical(self) -> Covariance:
@@ -177,7 +200,8 @@ class Model:
 
     @property
     def se(self) -> Array:
-        return self.in_coefficients(np.array([own.unit_se for own in self.robust or [self.classical]]).T)
+        found = self.in_coefficients(np.array([own.unit_se for own in self.robust or [self.classical]]).T)
+        return found if self.solution.dependencies is None else np.where(self.confounded[:, None], np.nan, found)
 
     @property
     def df(self) -> Array:
@@ -186,8 +210,8 @@ class Model:
     @property
     def vcov(self) -> Array:
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-            scales = self.in_coefficients(np.where(self.aliased, np.nan, 1.0)[:, None])
-            matrices = np.stack([covariance.of(self.contrasts) for covariance in self.covariances], axis=-1)
+            scales = self.in_coefficients(np.where(self.aliased | self.confounded, np.nan, 1.0)[:, None])
+            matrices = np.stack([covariance.of(as_dense(self.contrasts)) for covariance in self.covariances], axis=-1)
             return matrices * scales * scales[:, None]
 
     def estimates(self, level: float = 0.95) -> dict[str, Any]:
@@ -223,12 +247,12 @@ class Model:
         if place is None:
             return self.design.spans.get(variable)
         scale = 1.0 if self.design.scale is None else self.design.scale[place]
-        return float(self.moments.low[1 + place] / scale), float(self.moments.high[1 + place] / scale)
+        return float(self.raw_moments.low[1 + place] / scale), float(self.raw_moments.high[1 + place] / scale)
 
     def means_and_deviations(self) -> tuple[Array, Array]:
         """Weighted, and over n: of each coefficient's column, then of each response."""
         wanted = np.r_[self.design.columns, self.design.layout.regressors : self.design.layout.width]
-        shift, sums, squares = (values[wanted] for values in self.moments.by_column())
+        shift, sums, squares = (values[wanted] for values in self.raw_moments.by_column())
         means, units = sums / self.moments.weight, self.design.units[wanted]
         return (means + shift) / units, np.sqrt(np.maximum(squares / self.moments.weight - means**2, 0.0)) / units
 
@@ -237,8 +261,20 @@ class Model:
         return np.isnan(self.classical.unit_se)
 
     @cached_property
-    def contrasts(self) -> Array:
-        """Each coefficient as a combination of the fit's coordinates; zeros if it is aliased."""
+    def confounded(self) -> Array:
+        """Whether it is constant within the levels of a finer factor, and so only stands in for an aliased level."""
+        coefficients, found = self.design.coefficients, np.zeros(len(self.names), bool)
+        if self.solution.dependencies is not None and self.design.levels:
+            terms = (own.term for own in coefficients)
+            sizes = np.array(
+                [self.design.size(term[0]) * self.terms.is_factor(term[0]) if len(term) == 1 else 0 for term in terms]
+            )
+            found = ((self.null_vectors != 0) & (sizes[:, None] < sizes[self.aliased])).any(axis=1)
+        return found & (self.design.columns > 0) & ~self.aliased
+
+    @cached_property
+    def contrasts(self) -> Any:
+        """Each coefficient as a combination of the fit's coordinates; zeros if it is aliased. It may be sparse."""
         return self.basis.contrasts[self.design.order]
 
     def column_coordinates(self, centred: bool, coefficients: Any = slice(None)) -> Array:
@@ -274,7 +310,7 @@ class Model:
         sums = rounded(moments.products)[0]
         centred = np.sqrt(np.abs(moments.diagonal() - sums * sums / weight))[columns]
         sizes = np.abs(vectors) * np.where(columns > 0, centred, np.sqrt(weight))[:, None]
-        noise = 30 * (design.selection.eps * moments.norms())[columns] @ np.abs(vectors)
+        noise = 30 * (design.selection.eps * design.selection.norms_of(moments))[columns] @ np.abs(vectors)
         is_intercept = design.columns == 0
         varying = sizes[~is_intercept].max(axis=0, initial=0.0)
         floor = np.tile(np.maximum(np.minimum(noise, 1e-3 * varying), 1e-9 * varying), (len(vectors), 1))

@@ -27,12 +27,14 @@ from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, listing
 from betahat.fitting.model import Model
 from betahat.formatting import counted
+from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import missing_values, model_matrix
 from betahat.formula.syntax import lag_of, name_node, unwrapped
 from betahat.formula.terms import Terms
 from betahat.sources.base import Source
-from betahat.sources.lags import with_lags
+from betahat.sources.lags import Timeline, with_lags
 from betahat.sources.result_tables import Picked
 from betahat.sources.views import conformed
 
@@ -56,6 +58,9 @@ class NewRows:
             missing_values(model.design, chunk, np.flatnonzero(np.all([self.left_out, *known], axis=0)), new_rows=True)
         # Off a dependency, a prediction would only reflect which of its columns happened to be aliased.
         self.undetermined = None if model.solution.dependencies is None else self._off_dependencies(2e-7, 1e-4)
+        if model.effects is not None:
+            self.predictions += model.effects.of_inputs(slice(-model.responses, None), self.matrix.effect_codes)
+            self.predictions[:, ~model.effects.are_connected(self.matrix.effect_codes)] = np.nan
         if self.undetermined is not None:
             self.predictions[:, self.undetermined] = np.nan
         if model.design.scale is not None:
@@ -63,9 +68,13 @@ class NewRows:
         if self.matrix.offset is not None:
             self.predictions += self.matrix.offset
 
+    def _levels(self, text: str) -> Levels | EffectLevels:
+        design = self.model.design
+        return ({levels.name: levels for levels in design.effect_levels} | dict(design.levels))[text]
+
     def _unknown_level(self) -> BetahatError:
         text, column = next(iter(self.matrix.unknown.items()))
-        levels, row = self.model.design.levels[text], int((column.codes >= 0).argmax())
+        levels, row = self._levels(text), int((column.codes >= 0).argmax())
         label = column.labels.tolist()[column.codes[row]]
         return BetahatError(
             f"In {row_name(self.chunk.start + row)}, {levels.name!r} is {level_text(label)!r}, a level that the model "
@@ -85,7 +94,7 @@ class NewRows:
         gaps = {name: is_missing(take(self.chunk.columns[name], rows)) for name in terms.predictors}
         causes = [(gap.astype(np.intp), ["", f"{name} is missing"]) for name, gap in gaps.items()]
         for text, (codes, labels, *_) in self.matrix.unknown.items():
-            name = self.model.design.levels[text].name
+            name = self._levels(text).name
             unseen = [f"the fit had no {name} {level_text(label)!r}" for label in labels.tolist()]
             causes.append((codes[rows] - MISSING, ["", *unseen]))
         keys, places[rows] = groups_of([Labels(codes, np.array(texts, object)) for codes, texts in causes])
@@ -101,9 +110,12 @@ class NewRows:
     def coordinates(self) -> Coordinates:
         return self.model.basis.absorber.coordinates(self._outputs[0], self.matrix.block)
 
+    def effects_leverage(self) -> Array | float:
+        return 0.0 if self.model.effects is None else self.model.effects.leverage(self.matrix.effect_codes)
+
     def extrapolated(self) -> Array:
         """Outside the range that some predictor had, or off a dependency that all the fitted rows obeyed."""
-        moments, block = self.model.moments, self.matrix.block
+        moments, block = self.model.raw_moments, self.matrix.raw
         outside = self._off_dependencies()
         for index in self.model.design.watched:
             low, high, values = moments.low[1 + index], moments.high[1 + index], block.column(index)
@@ -144,6 +156,13 @@ def expected_types(model: Model, names: Sequence[str]) -> dict[str, ColumnType]:
     for factor in terms.factors:
         if (inner := unwrapped(factor)).kind == "name":
             words[inner.value] = [level for level in design.levels[factor.text].values if isinstance(level, str)]
+    for term, levels in zip(design.effect_terms, design.effect_levels, strict=True):
+        for variable, key in zip(map(unwrapped, term), levels.keys, strict=True):
+            if variable.kind == "name" and key.dtype == object:  # only a short word could be taken for missing
+                words[variable.value] = [
+                    key[0],
+                    *(level for level in key.tolist() if len(level) < 7 and not level[-1:].isdigit()),
+                ]
     for name, found in types.items():
         if found.kind == "date":
             types[name] = _with_century(model, name, found)
@@ -168,9 +187,13 @@ def as_fitted(model: Model, source: Source, names: Sequence[str], every_row: boo
     """A source with the named columns read as the model's were. Lags that it lacks are taken from its own rows."""
     if lags := [name for name in names if lag_of(name)[1] and not source.has(name)]:
         bases = {lag_of(name)[0]: own for name, own in expected_types(model, lags).items()}
-        if not all(map(source.has, bases)):
+        spec, timing = model.spec, [name for name in (model.spec.time, model.spec.unit) if name is not None]
+        if not all(map(source.has, (*bases, *timing))):
             raise BetahatError(history_needed(model.terms))
-        source = with_lags(conformed(source, bases, every_row), lags)
+        source = conformed(source, bases | {name: model.terms.types[name] for name in timing}, every_row)
+        if timeline := Timeline.of(source, spec.time, spec.unit, spec.clock) if timing else None:
+            timeline.require_distinct(spec.unit is not None)
+        source = with_lags(source, lags, timeline)
     if source.from_arrays and not model.terms.has_meanings:
         return source
     return conformed(source, expected_types(model, names), every_row)
@@ -181,7 +204,8 @@ def history_needed(terms: Terms) -> str:
     if not (lags := [name for name in terms.predictors if lag_of(name)[1]]):
         return ""
     bases, periods = zip(*map(lag_of, lags), strict=True)
-    return (
-        f"A prediction needs {listing(dict.fromkeys(bases))} for the {counted(max(periods), 'period')} before. "
-        f"Put those rows among the new ones, or give the columns {listing(lags)}."
-    )
+    spans = ((max(periods), "before"), (-min(periods), "after"))
+    when = " and ".join(f"the {counted(count, 'period')} {side}" for count, side in spans if count > 0)
+    timing = " and ".join(name for name in (terms.spec.unit, terms.spec.time) if name is not None)
+    rows = f"Put those rows among the new ones{f', with their {timing}' if timing else ''}"
+    return f"A prediction needs {listing(dict.fromkeys(bases))} for {when}. {rows}, or give {listing(lags)} as columns."

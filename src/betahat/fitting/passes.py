@@ -14,18 +14,20 @@ from betahat.columns import Chunk, Column, Request, groups_of, labels_of, take
 from betahat.core.absorbing import Absorber
 from betahat.core.block import Array
 from betahat.core.combining import Combination, combine
-from betahat.core.coordinates import Coordinates
+from betahat.core.coordinates import Coordinates, Scores
 from betahat.core.double import Double
 from betahat.core.folds import Keys, Result, Several, State, Sums, joined
 from betahat.core.lazy import cached_property
 from betahat.core.threads import one_blas_thread
-from betahat.errors import DataChangedError
+from betahat.errors import BetahatError, DataChangedError
 from betahat.fitting.model import Model
 from betahat.formula.design import Design
+from betahat.formula.effects import Effects, summed
 from betahat.formula.model_matrix import ModelMatrix, model_matrix
 from betahat.sources.base import Source
 
 _CHUNK_CELLS, _WIDE_CHUNK_CELLS = 2**20, 3_000_000
+_ROUGH_LEVERAGE = 0.9  # the most that one which is not exact may be
 FULL_LEVERAGE = 1 - 1e-9  # of a row that the fit must pass through
 
 
@@ -41,6 +43,7 @@ class Projection:
     used: Array | slice  # picks these rows from the chunk's
     residuals: Array  # of each response that the pass asked for
     coordinates: Coordinates  # not yet weighted: Σ weight·frequency·q·q' is the identity
+    effects: Effects | None = None  # whose dummies are not among those coordinates
 
     @property
     def rows(self) -> int:
@@ -54,7 +57,7 @@ class Projection:
     @property
     def response(self) -> Array:
         """Less any offset, in the design's scale."""
-        return self.matrix.block.column(self.matrix.block.layout.dense)[self.used].astype(np.float64, copy=False)
+        return self.matrix.raw.column(self.matrix.raw.layout.dense)[self.used].astype(np.float64, copy=False)
 
     def _of_used(self, values: Array | None) -> Array | None:
         return None if values is None else values[self.used]
@@ -83,7 +86,26 @@ class Projection:
 
     @cached_property
     def leverage(self) -> Array:
-        return self.coordinates.leverage() if self.weights is None else self.coordinates.leverage() * self.weights
+        found = self.coordinates.leverage()
+        if self.effects is not None:
+            found += self.effects.leverage(self.effect_codes)
+        found = found if self.weights is None else found * self.weights
+        return found if self.effects is None or self.effects.has_exact_leverage else np.minimum(found, _ROUGH_LEVERAGE)
+
+    @cached_property
+    def effect_codes(self) -> list[Array]:
+        return [codes[self.used] for codes in self.matrix.effect_codes]
+
+    def whole_coordinates(self) -> Coordinates:
+        """With the largest fixed effect's directions, and before the fit's own, those of the others if they are few."""
+        if self.effects is None:
+            return self.coordinates
+        dense = np.concatenate((summed(self.effects.directions, self.effect_codes).T, self.coordinates.dense))
+        weights, places = self.effects.weights[0], self.effect_codes[0]
+        return Coordinates(dense, len(weights), places, weights[places] ** -0.5)
+
+    def scores(self) -> Scores:
+        return self.coordinates.scores(self.weighted(self.residual))
 
     def column(self, name: str) -> Column:
         """A column of the data, as the source gave it."""
@@ -123,6 +145,13 @@ class DataPass:
 
     def __init__(self, model: Model, source: Source, response: int = 0) -> None:
         self.model, self.source, self.response = model, source, response
+
+    def with_exact_leverage(self, feature: str, way_out: str = "") -> DataPass:
+        if (model := self.model.with_exact_leverage()) is None:
+            raise BetahatError(
+                f"{feature} needs each row's leverage, and the fixed effects have too many levels. {way_out}".strip()
+            )
+        return DataPass(model, self.source, self.response)
 
     def fold(self, work: Callable[[Projection], State], coordinates: bool = True, cells: int = _CHUNK_CELLS) -> State:
         """The merged states of a picklable function over all chunks. Without `coordinates` a pass is cheaper."""
@@ -196,19 +225,21 @@ class DataPass:
         if not self.source.may_change:
             return
         moments, counts, shift = self.model.moments, self.model.counts, self.model.solution.shift
-        uncoded = moments.layout.uncoded
+        uncoded, norms = moments.layout.uncoded, self.model.design.selection.norms_of(moments)
         expected, slack = moments.checksum, 1e-10 * np.sqrt(moments.magnitude)
         # Two passes may also differ by rounding at a column's full size, if they form it or shift it differently.
         if shift is not moments.shift:
             expected = expected + (moments.shift - shift)[uncoded] * moments.checksum[0]
-            slack += 1e-11 * moments.norms() * (shift != moments.shift)
+            slack += 1e-11 * norms * (shift != moments.shift)
         if (formed := self.model.design.selection.formed) is not None:
-            slack += 1e-13 * moments.norms() * formed
+            slack += 1e-13 * norms * formed
+        if self.model.effects is not None:
+            slack += 1e-14 * norms
         changed = (seen.rows, seen.used) != (counts.rows, counts.used)
         changed |= bool((abs(seen.checksum - expected) > slack[uncoded]).any())
         if responses is not None and self.model.df_resid:
             solution, squares = self.model.solution, responses * responses
-            sizes = np.where(solution.sse > 0, solution.sse, solution.total + moments.norms()[-len(responses) :] ** 2)
+            sizes = np.where(solution.sse > 0, solution.sse, solution.total + norms[-len(responses) :] ** 2)
             allowed = (1e-8 + 1e3 * self.model.error) * sizes @ squares
             changed |= bool((abs(seen.sse - solution.sse @ squares) > allowed).any())
         if changed:
@@ -226,7 +257,8 @@ def _project(
         used = np.flatnonzero(~left_out)
         outputs = outputs.take(used, axis=1)
     residuals = outputs[:count]
-    projection = Projection(chunk, matrix, used, residuals, absorber.coordinates(outputs[count:], matrix.block, used))
+    coordinates = absorber.coordinates(outputs[count:], matrix.block, used)
+    projection = Projection(chunk, matrix, used, residuals, coordinates, design.effects)
     sse = np.einsum("ij,ij->i", residuals, projection.weighted(residuals)) if is_checked else 0.0
     return _Checked(then(projection), chunk.rows, projection.rows, checksum, sse)
 
@@ -243,7 +275,7 @@ def _coordinate_sums(projection: Projection) -> Several:
 
 
 def _response_scale(fitted: bool, units: Array, projection: Projection) -> Array:
-    values, block = projection.per_input_row(projection.residuals), projection.matrix.block
+    values, block = projection.per_input_row(projection.residuals), projection.matrix.raw
     if fitted:
         for response, residuals in enumerate(values):
             np.subtract(block.column(block.layout.dense + response), residuals, out=residuals)

@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.columns import MISSING, Chunk, groups_of, is_missing, labels_of
-from betahat.core.block import Array, Block, Layout
-from betahat.core.double import Double, Number, rounded, zeros
+from betahat.core.block import Array, Layout
+from betahat.core.double import rounded
 from betahat.core.folds import Keys, united
 from betahat.core.moments import Moments
-from betahat.core.numpy_sums import with_low_parts
 from betahat.core.summing import LeftOut, block_moments, code_counts, group_moments
 from betahat.errors import BetahatError
 from betahat.fitting.reservoir import Reservoir
 from betahat.formula.design import Design
-from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix
+from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix, without_codes
 from betahat.limits import MOST_GROUP_SUMS
 from betahat.sources.base import Source
 
@@ -33,6 +32,7 @@ class Counts(NamedTuple):
     missing: Mapping[str, int]  # by column
     log_weights: float
     levels: Mapping[str, Array]  # by the factor's text, the rows used at each level
+    singletons: int = 0
 
     def merge(self, other: Counts) -> Counts:
         missing = dict(Counter(self.missing) + Counter(other.missing))
@@ -44,6 +44,7 @@ class Counts(NamedTuple):
             missing,
             self.log_weights + other.log_weights,
             {text: counts + other.levels[text] for text, counts in self.levels.items()},
+            self.singletons + other.singletons,
         )
 
 
@@ -58,6 +59,7 @@ class SufficientStats(NamedTuple):
     counts: Counts
     groups: Groups | None = None
     sample: Reservoir | None = None  # of a large input, which would be costly to read again
+    raw: Moments | None = None  # before any fixed effects were taken out
 
     @property
     def observations(self) -> Any:
@@ -66,7 +68,10 @@ class SufficientStats(NamedTuple):
     def merge(self, other: SufficientStats) -> SufficientStats:
         if self.groups is None or other.groups is None:
             sample = self.sample and other.sample and self.sample.merge(other.sample)
-            return SufficientStats(self.moments.merge(other.moments), self.counts.merge(other.counts), None, sample)
+            raw = self.raw and other.raw and self.raw.merge(other.raw)
+            return SufficientStats(
+                self.moments.merge(other.moments), self.counts.merge(other.counts), None, sample, raw
+            )
         keys, mine, theirs = united(self.groups.keys, other.groups.keys)
         _check_size(count := len(keys[0]), self.moments.layout)
         pairs = zip(self.groups[1:], other.groups[1:], strict=True)
@@ -90,7 +95,8 @@ def _of_chunk(design: Design, precise: bool, rows_before: int, chunk: Chunk) -> 
     sample = Reservoir.of(design.terms.fit_request, rows_before, chunk) if chunk.engine.is_large else None
     if left_out is not None and left_out.gaps and design.terms.plain and matrix.block.weights is None:
         return SufficientStats(moments, _counts_of_gaps(design, chunk, left_out), None, sample)
-    return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags), None, sample)
+    raw = None if design.effects is None else block_moments(replace(matrix.raw, low_parts={}))[0]
+    return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags), None, sample, raw)
 
 
 def _counts_of_gaps(design: Design, chunk: Chunk, left_out: LeftOut) -> Counts:
@@ -124,7 +130,7 @@ def _by_group(design: Design, precise: bool, only: Keys | None, chunk: Chunk) ->
     if rows is not None:
         block = replace(block.take(rows), engine=block.engine)
         frequency = None if frequency is None else frequency[rows]
-    block = _without_codes(block, precise)
+    block = without_codes(block, precise)
     _check_size(count, block.layout)
     _, moments, dropped = group_moments(block, places, precise)
     left_out = np.ones(chunk.rows, bool)
@@ -145,30 +151,19 @@ def _check_size(groups: int, layout: Layout) -> None:
         )
 
 
-def _without_codes(block: Block, precise: bool) -> Block:
-    """Cells as dense columns, where the layout puts them. Each group needs its own square of them anyway."""
-    layout = block.layout
-    if not layout.coded:
-        return block
-    stacked = block.stacked()
-    cells = _expanded_cells(block, with_low_parts(block, stacked) if precise else stacked)
-    dense, count = layout.dense, cells.shape[0]
-    low_parts = {index + count * (index >= dense): low for index, low in block.low_parts.items()}
-    if isinstance(cells, Double):
-        low_parts |= {dense + index: low for index, low in enumerate(cells.low) if low.any()}
-    panels = [stacked[1 : 1 + dense].T, rounded(cells).T, stacked[1 + dense :].T]
-    return replace(block, layout=Layout(dense + count, layout.responses), panels=panels, codes=[], low_parts=low_parts)
-
-
 def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array | None) -> Counts:
     weights, frequency, codes = matrix.weights, matrix.frequency, matrix.codes
-    used, incomplete, missing = chunk.rows, 0, {}
+    used, incomplete, singletons, missing = chunk.rows, 0, 0, {}
     levels = {text: code_counts(found, len(design.levels[text].values), chunk.engine) for text, found in codes.items()}
     if left_out is not None:
         places = np.flatnonzero(left_out)
-        gaps = missing_values(design, chunk, places)
+        gaps = missing_values(design, chunk, places, singletons=matrix.singletons)
         missing = {name: int(gap.sum()) for name, gap in gaps.items()}
-        used, incomplete = used - len(places), int(np.any(list(gaps.values()), axis=0).sum())
+        lacking = np.any(list(gaps.values()), axis=0)
+        used, incomplete = used - len(places), int(lacking.sum())
+        if matrix.singletons is not None:
+            has_weight = np.all([own[places] > 0 for own in (weights, frequency) if own is not None], axis=0)
+            singletons = int((matrix.singletons[places] & ~lacking & has_weight).sum())
         for text, count in levels.items():
             count -= np.bincount(codes[text][places], minlength=len(count))
         weights = None if weights is None else np.where(left_out, 1.0, weights)
@@ -177,7 +172,7 @@ def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array |
     if weights is not None:
         log_weights = float(_log_product(weights) if frequency is None else (np.log(weights) * frequency).sum())
     observations = used if frequency is None else float(frequency.sum())
-    return Counts(chunk.rows, used, observations, incomplete, missing, log_weights, levels)
+    return Counts(chunk.rows, used, observations, incomplete, missing, log_weights, levels, singletons)
 
 
 def _log_product(weights: Array) -> float:
@@ -186,13 +181,3 @@ def _log_product(weights: Array) -> float:
     products = weights[:third] * weights[third : 2 * third]
     products *= weights[2 * third : 3 * third]
     return float(np.log(products, out=products).sum() + np.log(weights[3 * third :]).sum())
-
-
-def _expanded_cells(block: Block, values: Number) -> Number:
-    """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
-    cells = zeros((sum(term.cells for term in block.layout.coded), block.rows), values)
-    first, rows = 0, np.arange(block.rows)
-    for term, codes in zip(block.layout.coded, block.codes, strict=True):
-        cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
-        first += term.cells
-    return cells

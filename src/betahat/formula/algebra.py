@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from betahat.errors import FormulaError
+from betahat.formula.functions import Multiplier
 from betahat.formula.syntax import COMPARISONS, Node, name_node, power_node, refuse
 from betahat.limits import MOST_COLUMNS, MOST_DEGREE
 
@@ -31,10 +32,27 @@ def expand(formula: str, right: Node, dot: Sequence[str], is_factor: Callable[[N
     return RightSide(tuple(sorted(terms, key=len)), offsets, expander.intercept)
 
 
+def effect_terms(formula: str, effects: Node | None) -> tuple[Term, ...]:
+    """Those after the bar. As in fixest, a^b is a:b."""
+
+    def parts(node: Node, sign: str) -> list[Node]:
+        if node.kind == "group":
+            return parts(node.parts[0], sign)
+        is_joined = (node.kind == "chain" and set(node.value) == {sign}) or (node.kind, sign) == ("power", ":")
+        return [own for part in node.parts for own in parts(part, sign)] if is_joined else [node]
+
+    terms = [tuple(dict.fromkeys(parts(term, ":"))) for term in parts(effects, "+")] if effects else []
+    for variable in (variable for term in terms for variable in term):
+        if variable.kind not in ("name", "call") or variable.function.is_learned:
+            refuse(formula, variable.position, "After the | come columns joined by + and :, as in firm + state:year.")
+        check_arithmetic(formula, variable, variable.function.is_factor)
+    return tuple({frozenset(term): term for term in terms}.values())
+
+
 def check_arithmetic(formula: str, expression: Node, is_term: bool = False) -> None:
     """Refuse what has a meaning only among terms. If it `is_term`, its outermost call may be such."""
     for node in expression.walk():
-        if node.kind in ("dot", "keyword") or (node.kind == "chain" and node.value[0] == ":"):
+        if node.kind in ("dot", "keyword", "list") or (node.kind == "chain" and node.value[0] == ":"):
             refuse(formula, node.position, f"{node.text!r} has no meaning in arithmetic. To multiply, use *.")
         if node.function.stands_alone and not (node is expression and is_term):
             refuse(formula, node.position, f"{node.value}() must stand as a term of its own, right of the ~.")
@@ -83,6 +101,11 @@ class _Expander:
         if node.kind == "chain":
             return self.chain(node, adding)
         check_arithmetic(self.formula, node, is_term=True)
+        if node.calls("i") and len(node.operands) > 1:
+            times = Node(
+                f"{node.parts[1].text} in {node.text}", "call", "I", node.parts[1:2], node.position, Multiplier("I", {})
+            )
+            return {self.variables([node, times]): None}
         return {self.variables([node]): None}
 
     def chain(self, node: Node, adding: bool) -> _TermSet:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, product
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from betahat.core.lazy import cached_property
 from betahat.core.solving import EPS, Selection
 from betahat.errors import BetahatError
 from betahat.formula.algebra import Term
+from betahat.formula.effect_levels import EffectLevels
+from betahat.formula.effects import Effects
 from betahat.formula.evaluation import forms_products
 from betahat.formula.levels import Levels
 from betahat.formula.syntax import Node
@@ -48,6 +50,9 @@ class Design:
     learned: Mapping[str, Any] = field(default_factory=dict)  # by the call's text
     scale: tuple[float, ...] | None = None  # per input, a power of two that keeps its squares within float64
     absorbed_text: str | None = None  # the factor that takes the intercept's place in the solve
+    effect_levels: tuple[EffectLevels, ...] = ()  # of the fixed effects, the largest first
+    effects: Effects | None = None
+    referenced: tuple[str, ...] = ()  # factors that drop their chosen baseline even where R's rule would keep it
 
     def size(self, variable: Node) -> int:
         return len(self.levels[variable.text].values) if variable.text in self.levels else variable.function.width
@@ -90,19 +95,36 @@ class Design:
         return self._parts[1]
 
     @cached_property
+    def effect_terms(self) -> list[Term]:
+        """In the order of their levels."""
+        by_name = {term_label(term): term for term in self.terms.effects}
+        return [by_name[levels.name] for levels in self.effect_levels]
+
+    @property
+    def effects_in_order(self) -> list[int]:
+        """Each one's place there, in the formula's order."""
+        return list(map(self.effect_terms.index, self.terms.effects))
+
+    @cached_property
     def layout(self) -> Layout:
+        """Fixed effects leave a cell's column with a value in every row, so it counts as dense."""
+        coded = self.coded_layout
+        return Layout(coded.regressors - 1, coded.responses) if self.terms.effects else coded
+
+    @cached_property
+    def coded_layout(self) -> Layout:
         sizes = {term: math.prod(map(self.size, term.factors)) for term in self.coded}
         coded = [CodedColumns(size, self.dense.get(term.multiplies)) for term, size in sizes.items()]
         return Layout(len(self.dense), len(self.terms.responses), tuple(coded), self.absorbed is not None)
 
     @cached_property
     def predict_layout(self) -> Layout:
-        return Layout(self.layout.dense, 0, self.layout.coded, self.layout.has_absorbed)
+        return replace(self.coded_layout, responses=0)
 
     @cached_property
     def coefficients(self) -> list[Coefficient]:
         """In R's order."""
-        starts = [columns.start for columns in self.layout.coded_columns]
+        starts = [columns.start for columns in self.coded_layout.coded_columns]
         found = [Coefficient("Intercept", (), 0)] if self.terms.intercept else []
         for term, full in zip(self.terms, self.terms.full_coding, strict=True):
             factors = tuple(variable for variable in term if variable.text in self.levels)
@@ -124,9 +146,17 @@ class Design:
         label = variable_label(variable)
         if variable.text in self.levels:
             levels = self.levels[variable.text]
-            used = levels.used() if full else levels.used()[1:]
+            used = levels.used()
+            if not full or variable.text in self.referenced:
+                dropped = levels.references(variable) or used[:1]
+                used = [place for place in used if place not in dropped]
             return [(place, f"{label}[{level_text(levels.values[place])}]") for place in used]
         return list(enumerate(variable.function.names(label)))
+
+    @property
+    def contrasted(self) -> list[Node]:
+        """The factors that some term measures from their baseline."""
+        return [own for own in self.terms.factors if own in self.terms.contrasted or own.text in self.referenced]
 
     @cached_property
     def names(self) -> list[str]:
@@ -162,7 +192,7 @@ class Design:
 
     @cached_property
     def selection(self) -> Selection:
-        terms, layout = self.terms, self.layout
+        terms, layout = self.terms, self.coded_layout
         eps, formed = np.full(layout.width, EPS), np.zeros(layout.width, bool)
         singles = {}  # by layout column, the float32 columns of the data that it is made from
         for numeric, index in self.dense.items():
@@ -174,10 +204,11 @@ class Design:
         chosen = self.columns[~self.is_absorbed]
         inputs = _float32_roundings(chosen, singles, eps)
         formed[layout.regressors :] = [bool(terms.offsets) or forms_products(node) for node in terms.responses]
+        norms = None if self.effects is None else np.append(np.sqrt(self.effects.weights[0].sum()), self.effects.norms)
         constant: Any = "intercept" if terms.intercept else "none"
         if self.absorbed is not None:
             constant = "contrasts" if terms.intercept else "levels"
-        return Selection(chosen, constant, eps, formed if formed.any() else None, inputs)
+        return Selection(chosen, constant, eps, formed if formed.any() else None, inputs, norms)
 
     @cached_property
     def units(self) -> Array:
@@ -250,7 +281,7 @@ def factor_to_absorb(terms: Terms, levels: Mapping[str, Levels]) -> str | None:
         for term, full in zip(terms, terms.full_coding, strict=True)
         if len(term) == 1 and term[0].text in levels and (terms.intercept or full)
     }
-    largest = max(sizes, key=sizes.__getitem__, default=None)
+    largest = None if terms.effects else max(sizes, key=sizes.__getitem__, default=None)
     return largest if largest and (sizes[largest] >= _FEWEST_ABSORBED_LEVELS or not terms.intercept) else None
 
 

@@ -24,7 +24,8 @@ _RECURRENCE_KEYS = ("degree", "rows", "origin", "centres", "widths")
 class Function:
     """One call, with its options. Its first argument is an expression, whose values it turns into columns."""
 
-    takes: tuple[str, ...] = ()  # the options after that argument, in order
+    operands = 1  # how many expressions it takes, at most
+    takes: tuple[str, ...] = ()  # the options after those, in order
     width = 1  # how many columns it makes
     keeps_values = False  # whether it only marks its argument
     is_factor = False
@@ -40,6 +41,11 @@ class Function:
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         """Raises `FormulaError` for an option that it cannot take."""
         self.name, self.options = name, options
+
+    @property
+    def references(self) -> tuple[Any, ...]:
+        """The levels that a factor's others are to be measured from."""
+        return ()
 
     def names(self, label: str) -> list[str]:
         return [label]
@@ -81,6 +87,21 @@ class Offset(Identity):
 
 class Category(Identity):
     takes, is_factor, stands_alone = ("base",), True, True
+
+    @property
+    def references(self) -> tuple[Any, ...]:
+        base = self.options.get("base", ())
+        return base if isinstance(base, tuple) else (base,)
+
+
+class Periods(Category):
+    """fixest's i(): a column for each level but the references, which is 1 or a second operand in that level's rows."""
+
+    operands = 2
+
+
+class Multiplier(Identity):
+    """That second operand, as a variable of its own. It is a number even if it is true or false."""
 
 
 def _square_if_positive(values: Array) -> Array:
@@ -244,6 +265,6 @@ class Shift(Identity):
 
 NOT_A_CALL = Function("", {})
 FUNCTIONS: dict[str, type[Function]] = dict.fromkeys(Elementwise.NAMES, Elementwise)
-FUNCTIONS |= {"C": Category, "factor": Category, "center": Center, "scale": Scale, "poly": Poly}
+FUNCTIONS |= {"C": Category, "factor": Category, "i": Periods, "center": Center, "scale": Scale, "poly": Poly}
 FUNCTIONS |= {"I": Identity, "offset": Offset, "ns": NaturalSpline, "season": Season, "lag": Shift, "diff": Shift}
 FUNCTIONS |= dict.fromkeys(DatePart.NAMES, DatePart) | {"pmin": Clipped, "pmax": Clipped}

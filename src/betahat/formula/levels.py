@@ -57,14 +57,19 @@ class Levels(NamedTuple):
 
     def with_baseline(self, factor: Node) -> Levels:
         """With the level that `C(x, base=)` names moved to the front."""
-        if (base := factor.function.options.get("base")) is None:
+        if not (places := self.references(factor)):
             return self
-        place = self.places([base], loosely=True)[0]
-        if place < 0:
-            raise BetahatError(
-                f"{self.name!r} has no level {level_text(base)!r} to be the baseline. {self.offer(base)}"
-            )
+        place = places[0]
         return self._replace(values=(self.values[place], *self.values[:place], *self.values[place + 1 :]))
+
+    def references(self, factor: Node) -> list[int]:
+        places = self.places(factor.function.references, loosely=True)
+        for base, place in zip(factor.function.references, places, strict=True):
+            if place < 0 or place in self.unused:
+                raise BetahatError(
+                    f"{self.name!r} has no level {level_text(base)!r} to be the baseline. {self.offer(base)}"
+                )
+        return places
 
     def used(self) -> list[int]:
         return [place for place in range(len(self.values)) if place not in self.unused]

@@ -1,16 +1,20 @@
 """A design applied to a chunk: the block for the kernels, and the reason for each row that is left out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, Chunk, Labels, is_missing, row_name, take
-from betahat.core.block import Array, Block
-from betahat.core.double import Double, Number, rounded, widen
+from betahat.columns import MISSING, Chunk, Labels, groups_of, is_missing, row_name, take
+from betahat.core.block import Array, Block, Layout
+from betahat.core.double import Double, Number, rounded, widen, zeros
+from betahat.core.numpy_sums import with_low_parts
 from betahat.errors import BetahatError, DataChangedError
 from betahat.formula.design import Design, Product
+from betahat.formula.effect_levels import EffectLevels
+from betahat.formula.effects import Effects
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import UNKNOWN
 from betahat.formula.terms import Terms
@@ -25,14 +29,18 @@ class ModelMatrix(NamedTuple):
     offset: Array | None
     codes: dict[str, Array]  # by the factor's text
     unknown: dict[str, Labels]  # likewise, the levels of new rows that the model lacks, and `MISSING` elsewhere
+    raw: Block  # before any fixed effects were taken out
+    effect_codes: Sequence[Array] = ()
+    singletons: Array | None = None  # flags
 
 
 def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: bool = False) -> ModelMatrix:
     """`new_rows` are to be predicted, and so have no response, weights or clusters."""
     terms, spec = design.terms, design.terms.spec
-    responses, clusters = ((), ()) if new_rows else (terms.responses, spec.clusters)
-    evaluator = Evaluator(chunk, terms.types, design.learned, precise)
-    layout = design.predict_layout if new_rows else design.layout
+    responses, clusters = ((), ()) if new_rows else (terms.responses, terms.placing)
+    forms_precisely = precise or (design.effects is not None and design.effects.is_refined)
+    evaluator = Evaluator(chunk, terms.types, design.learned, forms_precisely)
+    layout = design.predict_layout if new_rows else design.coded_layout
     block = Block(layout, [], chunk.rows, start=chunk.start, engine=chunk.engine)
     offset = None
     if terms.plain and chunk.panels is not None:
@@ -43,7 +51,7 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
             offset = reduce(lambda a, b: a + b, map(evaluator.value, terms.offsets))
         for response in responses:
             value = _dense(evaluator, ((response, 0),))
-            inputs.append(value if offset is None else (widen(value) if precise else value) - offset)
+            inputs.append(value if offset is None else (widen(value) if forms_precisely else value) - offset)
         for index, value in enumerate(inputs):
             block.panels.append(rounded(value))
             if isinstance(value, Double):
@@ -60,21 +68,58 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
             if not new_rows:
                 raise DataChangedError
             unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, MISSING))
-    gaps = [found < 0 for found in codes.values() if found.min(initial=0) < 0]
+    effect_codes = _effect_codes(design, evaluator, unknown if new_rows else None) if terms.effects else ()
+    gaps = [found < 0 for found in (*codes.values(), *effect_codes) if found.min(initial=0) < 0]
     gaps += [gap for name in clusters if (gap := is_missing(chunk.columns[name])).any()]
+    singletons = _in_dropped_levels(design.effects, effect_codes) if design.effects and not new_rows else None
+    if singletons is not None:
+        gaps.append(singletons)
     if new_rows and offset is not None:
         gaps.append(~np.isfinite(rounded(offset)))
     if gaps:
         block.weights = np.where(reduce(np.logical_or, gaps), np.nan, 1.0 if block.weights is None else block.weights)
         codes = {text: np.maximum(found, 0) for text, found in codes.items()}
+        effect_codes = [np.maximum(found, 0) for found in effect_codes]
     for cells in design.coded:
         cell = codes[cells.factors[-1].text]
         for factor in reversed(cells.factors[:-1]):
             cell = cell * np.int32(design.size(factor)) + codes[factor.text]
         block.codes.append(cell)
+    if terms.effects:
+        block = without_codes(block, forms_precisely)
     if design.scale is not None:
         block = block.scaled(np.array(design.scale[: block.layout.inputs]))
-    return ModelMatrix(block, weights, frequency, None if offset is None else rounded(offset), codes, unknown)
+    within = block if design.effects is None else design.effects.taken_from(block, effect_codes, precise)
+    offset = None if offset is None else rounded(offset)
+    return ModelMatrix(within, weights, frequency, offset, codes, unknown, block, effect_codes, singletons)
+
+
+def _effect_codes(design: Design, evaluator: Evaluator, unknown: dict[str, Labels] | None) -> list[Array]:
+    """For new rows, `unknown` gains the levels that the model lacks."""
+    found = []
+    for factor, (term, levels) in enumerate(zip(design.effect_terms, design.effect_levels, strict=True)):
+        columns = list(map(evaluator.labels, term))
+        codes = levels.codes(columns)
+        if unknown is not None and design.effects is not None:
+            codes = np.where((codes >= 0) & (design.effects.weights[factor][codes.clip(0)] == 0), UNKNOWN, codes)
+        if codes.min(initial=0) == UNKNOWN:
+            if unknown is None:
+                raise DataChangedError
+            keys, places = groups_of([column.take(codes == UNKNOWN) for column in columns])
+            texts = np.array(EffectLevels(levels.name, keys).texts(slice(None)), object)
+            unknown[levels.name] = Labels(np.full(len(codes), MISSING, np.int32), texts)
+            unknown[levels.name].codes[codes == UNKNOWN] = places
+        found.append(codes)
+    return found
+
+
+def _in_dropped_levels(effects: Effects, codes: Sequence[Array]) -> Array | None:
+    if not effects.singletons:
+        return None
+    flags = ~reduce(
+        np.logical_and, (kept[own] for kept, own in zip(effects.kept, codes, strict=True) if not kept.all())
+    )
+    return flags if flags.any() else None
 
 
 def written_out(design: Design, block: Block, rows: Array | slice, coefficients: Sequence[int] | Array) -> Array:
@@ -116,7 +161,9 @@ def checked_weights(evaluator: Evaluator, name: str | None, counts: bool = False
     return values
 
 
-def missing_values(design: Design, chunk: Chunk, left_out: Array, new_rows: bool = False) -> dict[str, Array]:
+def missing_values(
+    design: Design, chunk: Chunk, left_out: Array, new_rows: bool = False, singletons: Array | None = None
+) -> dict[str, Array]:
     """Per column, which of the rows at the positions `left_out` lack it.
 
     A row that lacks nothing and has weight was left out for a value that is not finite, which is an error.
@@ -129,6 +176,8 @@ def missing_values(design: Design, chunk: Chunk, left_out: Array, new_rows: bool
     evaluator = Evaluator(Chunk(columns, len(left_out)), terms.types, design.learned)
     if not new_rows:
         explained = np.any([explained, *(evaluator.numbers(name) == 0 for name in terms.weight_columns)], axis=0)
+    if singletons is not None:
+        explained |= singletons[left_out]
     if not explained.all():
         row = int(explained.argmin())
         alone = evaluator.chunk.part(row, row + 1)
@@ -154,3 +203,28 @@ def _fault(terms: Terms, evaluator: Evaluator) -> str:
                 f"Correct or remove the row, or change the formula.{hint}"
             )
     return "a product of the columns is too large for float64. Rescale them."
+
+
+def without_codes(block: Block, precise: bool) -> Block:
+    """Cells as dense columns, where the layout puts them."""
+    layout = block.layout
+    if not layout.coded:
+        return block
+    stacked = block.stacked()
+    cells = _expanded_cells(block, with_low_parts(block, stacked) if precise else stacked)
+    dense, count = layout.dense, cells.shape[0]
+    low_parts = {index + count * (index >= dense): low for index, low in block.low_parts.items()}
+    if isinstance(cells, Double):
+        low_parts |= {dense + index: low for index, low in enumerate(cells.low) if low.any()}
+    panels = [stacked[1 : 1 + dense].T, rounded(cells).T, stacked[1 + dense :].T]
+    return replace(block, layout=Layout(dense + count, layout.responses), panels=panels, codes=[], low_parts=low_parts)
+
+
+def _expanded_cells(block: Block, values: Number) -> Number:
+    """A row per cell of every coded term, given the unshifted constant and inputs as rows."""
+    cells = zeros((sum(term.cells for term in block.layout.coded), block.rows), values)
+    first, rows = 0, np.arange(block.rows)
+    for term, codes in zip(block.layout.coded, block.codes, strict=True):
+        cells[first + codes, rows] = values[0 if term.multiplies is None else 1 + term.multiplies]
+        first += term.cells
+    return cells

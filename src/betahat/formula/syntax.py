@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     rf"""\s*(?:
         (?P<name>{_PLAIN_NAME}) | (?P<quoted>`(?:[^`\\]|\\.)+`) | (?P<string>"[^"]*"|'[^']*')
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-      | (?P<sign>\*\*|[<>=!]=|[-+*/:^~(),.<>=]) | (?P<end>\Z) | (?P<stray>.))""",
+      | (?P<sign>\*\*|[<>=!]=|[-+*/:^~(),.<>=|\[\]]) | (?P<end>\Z) | (?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
 _LAGGED = re.compile(rf"lag\(({_PLAIN_NAME}|`(?:[^`\\]|\\.)+`)(?:, (-?[0-9]+))?\)", re.DOTALL)
@@ -32,7 +32,7 @@ class Node:
     """An expression. Two are equal when their canonical texts are."""
 
     text: str
-    # One of name, number, string, dot, group, negate, power, chain (`value` holds its signs), call, keyword.
+    # One of name, number, string, list, dot, group, negate, power, chain (`value` holds its signs), call, keyword.
     kind: str = field(compare=False)
     value: Any = field(default=None, compare=False)
     parts: tuple[Node, ...] = field(default=(), compare=False)
@@ -42,7 +42,9 @@ class Node:
     @property
     def operands(self) -> tuple[Node, ...]:
         """The options of a call, such as a baseline, are not among them."""
-        return self.parts[:1] if self.kind == "call" else self.parts
+        if self.kind != "call":
+            return self.parts
+        return tuple(part for part in self.parts[: self.function.operands] if part.kind != "keyword")
 
     def walk(self) -> Iterator[Node]:
         """Every node, each after its operands."""
@@ -126,7 +128,13 @@ class _Parser:
 
     def expect(self, sign: str, reason: str) -> None:
         if not (self.at(sign) if sign else self.token.kind == "end"):
-            if self.token.kind not in ("sign", "end"):
+            if self.at("|") and sign == ")":
+                reason = "Random effects are out of scope. For fixed ones, end the formula with them: 'y ~ x | firm'."
+            elif self.at("[", "]"):
+                reason = (
+                    f"A formula cannot have {self.token.text!r} here. Put a column name that has it in `backticks`."
+                )
+            elif self.token.kind not in ("sign", "end"):
                 word = self.token.text
                 reason = f"An operator such as + is missing before {word}. A name with spaces needs `backticks`."
             self.fail(reason)
@@ -167,11 +175,13 @@ class _Parser:
 
     def atom(self) -> Node:
         kind, text, position = self.token
+        if self.at("["):
+            return self.values("]")
         if kind == "end" or (kind == "sign" and text not in ("(", ".")):
             self.fail("A column name or a number is missing here.")
         self.advance()
         if kind == "name" and self.at("("):
-            return self.call(text, position)
+            return self.values(")") if text == "c" else self.call(text, position)
         if kind in ("name", "quoted"):
             name = re.sub(r"\\([`\\])", r"\1", text[1:-1]) if kind == "quoted" else text
             return _lagged_node(name, self.shift, position)
@@ -185,6 +195,24 @@ class _Parser:
         self.expect(")", "A closing parenthesis is missing here.")
         return Node(f"({inner.text})", "group", parts=(inner,), position=position)
 
+    def values(self, end: str) -> Node:
+        """A list, as [1, 2] or as R's c(1, 2)."""
+        parts: list[Node] = []
+        position = self.token.position
+        while not parts or self.at(","):
+            self.advance()
+            parts.append(self.expression())
+        self.expect(end, f"A closing {end} is missing here.")
+        text = f"[{', '.join(part.text for part in parts)}]"
+        return Node(text, "list", tuple(self.plain_value(part, "A list") for part in parts), position=position)
+
+    def plain_value(self, node: Node, owner: str) -> Any:
+        if node.kind == "negate" and node.parts[0].kind == "number":
+            return -node.parts[0].value
+        if node.kind not in ("number", "string", "name", "list"):
+            refuse(self.text, node.position, f"{owner} takes a plain value, such as 2, True or 'text'.")
+        return _TRUTHS.get(node.value, node.value) if node.kind == "name" else node.value
+
     def call(self, name: str, position: int) -> Node:
         if name not in FUNCTIONS:
             refuse(self.text, position, f"A formula has no function {name!r}. {suggestion(name, FUNCTIONS)}")
@@ -195,7 +223,7 @@ class _Parser:
             refuse(self.text, position, f"lag() and diff() nest at most {MOST_NESTED_SHIFTS} deep.")
         while not parts or self.at(","):
             self.advance()
-            self.shift = 0 if parts else shift  # an option is no column
+            self.shift = shift if len(parts) < FUNCTIONS[name].operands else 0  # an option is no column
             part = self.expression()
             if part.kind == "name" and self.at("="):
                 self.advance()
@@ -204,7 +232,8 @@ class _Parser:
             parts.append(part)
         self.expect(")", "A closing parenthesis is missing here.")
         self.shift, self.open_shifts = shift, self.open_shifts - is_shift
-        options = self.options(name, parts[1:])
+        operands = sum(part.kind != "keyword" for part in parts[: FUNCTIONS[name].operands])
+        options = self.options(name, parts[max(operands, 1) :])
         if parts[0].kind == "keyword":
             refuse(self.text, parts[0].position, f"{name}() takes a column first. To compare, write ==.")
         if (FUNCTIONS[name].is_learned or is_shift) and not parts[0].names():
@@ -226,12 +255,7 @@ class _Parser:
             if name not in allowed or name in found:
                 takes = "".join(f", {option}=" for option in allowed)
                 refuse(self.text, part.position, f"This argument does not fit {function}(x{takes}).")
-            if part.kind == "negate" and part.parts[0].kind == "number":
-                found[name] = -part.parts[0].value
-            elif part.kind in ("number", "string", "name"):
-                found[name] = _TRUTHS.get(part.value, part.value) if part.kind == "name" else part.value
-            else:
-                refuse(self.text, part.position, f"{name}= takes a plain value, such as 2, True or 'text'.")
+            found[name] = self.plain_value(part, f"{name}=")
         return found
 
 
@@ -263,16 +287,28 @@ def lag_of(name: str) -> tuple[str, int]:
     return parse_expression(parts[1]).value, int(parts[2] or 1)
 
 
+class Formula(NamedTuple):
+    left: Node
+    right: Node
+    effects: Node | None  # after the bar
+
+
 @lru_cache(maxsize=256)
-def parse_formula(text: str) -> tuple[Node, Node]:
-    parser = _Parser(text)
+def parse_formula(text: str) -> Formula:
+    parser, effects = _Parser(text), None
     if parser.at("~"):
         parser.fail("The column to predict is missing before the ~, as in 'price ~ sq_ft'.")
     left = parser.expression()
     parser.expect("~", "A formula needs a ~ after the column to predict, as in 'price ~ sq_ft'.")
     right = parser.expression()
+    if parser.at("|"):
+        parser.advance()
+        effects = parser.expression()
+        if parser.at("|", "~", "["):
+            out_of_scope = "Write a slope for each level as a term, such as x:firm." if parser.at("[") else ""
+            parser.fail(out_of_scope or "A formula has one bar, before its fixed effects, and no instruments.")
     parser.finish()
-    return left, right
+    return Formula(left, right, effects)
 
 
 def parse_expression(text: str) -> Node:

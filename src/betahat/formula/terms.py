@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from betahat.columns import LABEL_KINDS, ColumnType, Request
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
-from betahat.formula.algebra import Term, check_arithmetic, expand
+from betahat.formula.algebra import Term, check_arithmetic, effect_terms, expand
 from betahat.formula.comparisons import is_comparison, level_test
-from betahat.formula.functions import Category
+from betahat.formula.functions import Category, Multiplier
 from betahat.formula.syntax import Node, name_node, parse_formula, refuse, unwrapped
 
 
@@ -28,6 +28,10 @@ class ModelSpec(NamedTuple):
     indexes: tuple[str, ...] = ()  # stored row labels, which the dot passed over
     constants: tuple[tuple[str, str], ...] = ()  # factors that the dot passed over, each with its only level
     remarks: tuple[str, ...] = ()  # what reading the data passed over
+    drops_singletons: bool = True  # the rows that are alone in a level of a fixed effect
+    time: str | None = None
+    unit: str | None = None
+    clock: tuple[str, float] | None = None  # what the time counts, and how many of those make a period
 
 
 class Roles(NamedTuple):
@@ -36,12 +40,17 @@ class Roles(NamedTuple):
     weights: str | None = None
     frequency: str | None = None
     clusters: tuple[str, ...] = ()
+    time: str | None = None
+    unit: str | None = None
 
     def names(self) -> list[str]:
-        return [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
+        named = [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
+        timing = [name for name in (self.time, self.unit) if name is not None]
+        return [*named, *timing, SERIES, PERIOD] if timing else named
 
 
 NO_ROLES = Roles()
+SERIES, PERIOD = "(series)", "(period)"  # the columns that number each row's unit and time
 
 
 @lru_cache(maxsize=256)
@@ -55,19 +64,22 @@ class Terms(Sequence[Term]):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.types = spec, dict(spec.types)
         self.kinds = {name: found.kind for name, found in spec.types}
-        left, right = parse_formula(spec.formula)
+        left, right, effects = parse_formula(spec.formula)
+        self.effects, self._bar = effect_terms(spec.formula, effects), f" | {effects.text}" if effects else ""
         check_arithmetic(spec.formula, left)
         self.responses = tuple(map(name_node, spec.responses)) or (left,)
         self._terms, self.offsets, self.intercept = expand(spec.formula, right, spec.dot, self.is_factor)
-        if not (self._terms or self.intercept):
+        self.intercept &= not self.effects  # which stand for it
+        if not (self._terms or self.intercept or self.effects):
             raise BetahatError("The formula has no predictor and no intercept, so there is nothing to fit.")
         variables = list(dict.fromkeys(variable for term in self._terms for variable in term))
         if (left,) in self._terms:
             refuse(spec.formula, variables[variables.index(left)].position, f"{left.text} cannot predict itself.")
         self.factors = [variable for variable in variables if self.is_factor(variable)]
         self.numeric = [variable for variable in variables if not self.is_factor(variable)]
-        self.predictors = _names(*variables, *self.offsets)
-        self.expressions = (*variables, *self.offsets, *self.responses)
+        self.grouping = list(dict.fromkeys(variable for term in self.effects for variable in term))
+        self.predictors = _names(*variables, *self.offsets, *self.grouping)
+        self.expressions = (*variables, *self.offsets, *self.responses, *self.grouping)
         nodes = [node for expression in self.expressions for node in expression.walk()]
         self.learned = list(dict.fromkeys(node for node in nodes if node.function.is_learned))
         for node in nodes:
@@ -80,6 +92,7 @@ class Terms(Sequence[Term]):
                 )
         self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
         self.level_tests = list(dict.fromkeys(filter(None, (level_test(node, self.types) for node in nodes))))
+        self.placing = (*spec.clusters, *((SERIES, PERIOD) if spec.time or spec.unit else ()))
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
 
     def __getitem__(self, index: Any) -> Any:
@@ -94,13 +107,13 @@ class Terms(Sequence[Term]):
     def is_factor(self, variable: Node) -> bool:
         """As in R, booleans and comparisons are factors too."""
         inner = unwrapped(variable)
-        if variable.calls("offset"):
+        if variable.calls("offset") or isinstance(variable.function, Multiplier):
             return False
         is_labelled = inner.kind == "name" and self.kinds[inner.value] in LABEL_KINDS
         return variable.function.is_factor or is_labelled or is_comparison(inner)
 
     def _request(self, names: tuple[str, ...], chunk_rows: int | None) -> Request:
-        bare = [unwrapped(factor) for factor in self.factors]
+        bare = [unwrapped(factor) for factor in (*self.factors, *self.grouping)]
         labels = {node.value for node in bare if node.kind == "name"} | set(self.spec.clusters)
         labels |= {test.name for test in self.level_tests}
         computed = (*self.numeric, *self.offsets, *self.responses, *(node for node in bare if node.kind != "name"))
@@ -119,11 +132,12 @@ class Terms(Sequence[Term]):
         """Computed columns are made a chunk at a time, which should stay in cache and small beside the data."""
         computed = sum(len(term) > 1 or unwrapped(term[0]).kind != "name" for term in self._terms)
         computed += len(self.offsets) + sum(node.kind != "name" for node in self.responses) + len(self.weight_columns)
+        computed += (len(self._terms) + 1) * bool(self.effects) // 2
         return max(8192, 2**17 // max(1, computed // 2)) if computed else None
 
     @cached_property
     def fit_request(self) -> Request:
-        names = (*self.predictors, *_names(*self.responses), *self.weight_columns, *self.spec.clusters)
+        names = (*self.predictors, *_names(*self.responses), *self.weight_columns, *self.placing)
         return self._request(tuple(dict.fromkeys(names)), self._chunk_rows)
 
     @cached_property
@@ -132,27 +146,33 @@ class Terms(Sequence[Term]):
 
     @cached_property
     def factor_request(self) -> Request:
-        names = (*_names(*self.factors), *(test.name for test in self.level_tests))
+        names = (*_names(*self.factors, *self.grouping), *(test.name for test in self.level_tests))
         return self._request(tuple(dict.fromkeys(names)), None)
 
     @cached_property
     def plain(self) -> bool:
         """Whether the design is just the columns read, in order, so that matrices serve whole."""
         bare = all(len(term) == 1 and term[0].kind == "name" for term in self._terms)
-        return bare and not (self.factors or self.offsets) and all(node.kind == "name" for node in self.responses)
+        return (
+            bare
+            and not (self.factors or self.offsets or self.effects or PERIOD in self.placing)
+            and all(node.kind == "name" for node in self.responses)
+        )
 
     @cached_property
     def full_coding(self) -> list[frozenset[Node]]:
         """Per term, the factors that get a column for every level, by R's rule; the others drop their baseline."""
         earlier: list[frozenset[Node]] = []
         found, factors = [], set(self.factors)
-        needs_constant = not self.intercept
+        needs_constant = not (self.intercept or self.effects)
         for term in self._terms:
             whole, full = frozenset(term), set()
             for factor in (variable for variable in term if variable in factors):
                 margin = whole - {factor}
-                if needs_constant or (margin and not any(map(margin.issubset, earlier))):
-                    full.add(factor)
+                is_full = needs_constant or bool(margin and not any(map(margin.issubset, earlier)))
+                if factor.calls("i"):  # which has just the levels that it names
+                    is_full = len(factor.operands) > 1 and "base" not in factor.function.options
+                full |= {factor} if is_full else set()
                 needs_constant = False
             found.append(frozenset(full))
             earlier.append(whole)
@@ -181,25 +201,27 @@ class Terms(Sequence[Term]):
         elif drop or swap:
             right = " + ".join(self._parts(drop, texts))
         right = " + ".join(part for part in (right, *add) if part)
-        return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}"
+        return f"{left if transform is None else f'{transform}({left})'} ~ {right or '1'}{self._bar}"
 
     def _parts(self, drop: Sequence[Term] = (), texts: Mapping[Node, str] | None = None) -> list[str]:
         terms = [term_text(term, texts) for term in self._terms if term not in drop]
-        return [*([] if self.intercept else ["0"]), *terms, *(offset.text for offset in self.offsets)]
+        return [*([] if self.intercept or self.effects else ["0"]), *terms, *(offset.text for offset in self.offsets)]
 
     @cached_property
     def expanded_formula(self) -> str:
         """The formula with a plain list of terms, to which more can be added."""
-        return f"{self.responses[0].text} ~ {' + '.join(self._parts()) or '1'}"
+        return f"{self.responses[0].text} ~ {' + '.join(self._parts()) or '1'}{self._bar}"
 
 
 def term_text(term: Term, texts: Mapping[Node, str] | None = None) -> str:
-    return ":".join((texts or {}).get(variable, variable.text) for variable in term)
+    return ":".join(
+        (texts or {}).get(variable, variable.text) for variable in term if not isinstance(variable.function, Multiplier)
+    )
 
 
 def variable_label(variable: Node) -> str:
     """`C(cyl)` shows as `cyl`."""
-    return (variable.parts[0] if isinstance(variable.function, Category) else variable).label
+    return (variable.parts[0] if isinstance(variable.function, Category | Multiplier) else variable).label
 
 
 def term_label(term: Term) -> str:

@@ -87,7 +87,7 @@ def _projected_evidence(contrasts: Array, projection: Projection) -> _Evidence:
     if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:  # such a row has no residual to show
         counts = (spare >= 1 - FULL_LEVERAGE) * (1.0 if counts is None else counts)
         spare = np.maximum(spare, 1 - FULL_LEVERAGE)
-    a = coordinates.along(contrasts) if contrasts.shape[1] == coordinates.rank else contrasts @ coordinates.dense
+    a = coordinates.along(contrasts)
     a2 = np.square(a, out=a) if projection.weights is None else a * a * projection.weights
     return _Evidence.of(a2, projection.weighted_residual**2, spare, counts)
 

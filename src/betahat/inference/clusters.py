@@ -6,7 +6,7 @@ combination of columns, and those are the eigenvectors of eigenvalue 1 of a clus
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -21,6 +21,8 @@ from betahat.core.summing import group_moments
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
+from betahat.formula.effects import dummies_rank
+from betahat.formula.syntax import name_node
 from betahat.inference.meat import Meat, is_singular, needs_digits
 
 _ENOUGH_CLUSTERS = {"CR1": 30, "CR2": 10}
@@ -37,9 +39,10 @@ class _ClusterScores(NamedTuple):
         return _ClusterScores(keys, self.scores.followed_by(other.scores).grouped(joined(places), len(keys[0])))
 
 
-def _cluster_sums(ways: Sequence[tuple[str, ...]], projection: Projection) -> Several:
-    scores, found = projection.coordinates.scores(projection.weighted(projection.residual)), Several()
-    block = projection.matrix.block
+def _cluster_sums(
+    ways: Sequence[tuple[str, ...]], nestable: Mapping[str, list[int]], projection: Projection
+) -> Several:
+    scores, found, block = projection.scores(), Several(), projection.matrix.block
     for way in ways:
         keys, places = projection.groups(way)
         places = places.astype(np.intp, copy=False)
@@ -47,27 +50,75 @@ def _cluster_sums(ways: Sequence[tuple[str, ...]], projection: Projection) -> Se
         if len(way) == 1:
             for term, codes in enumerate(block.codes):
                 found[term, way] = Homes.of(codes[projection.used], block.layout.coded[term].cells, keys[0], places)
+            found.update(effect_homes(way[0], nestable[way[0]], projection, keys[0], places))
     return found
+
+
+def maybe_nested(model: Model, cluster: str) -> list[int]:
+    """The fixed effects whose nesting in the clusters only the rows can show."""
+    return [factor for factor, term in enumerate(model.design.effect_terms) if name_node(cluster) not in term]
+
+
+def effect_homes(cluster: str, factors: list[int], projection: Projection, labels: Array, places: Array) -> Several:
+    sizes = [] if projection.effects is None else list(map(len, projection.effects.weights))
+    return Several(
+        {(cluster, own): Homes.of(projection.effect_codes[own], sizes[own], labels, places) for own in factors}
+    )
+
+
+def nested_effects(model: Model, clusters: Sequence[str], found: Several) -> list[int]:
+    """Those of which each level lies within one cluster, in some way of clustering."""
+    factors = range(len(model.design.effect_levels))
+    return [
+        own for own in factors if not all((name, own) in found and found[name, own].roams.any() for name in clusters)
+    ]
+
+
+class ClusterSums:
+    """One pass: the scores summed by each way of clustering alone, and by both together."""
+
+    def __init__(self, rows: DataPass, names: Sequence[str]) -> None:
+        self._rows, self._names = rows, names
+        ways = [chosen for size in (1, 2) for chosen in combinations(names, size)]
+        nestable = {name: maybe_nested(rows.model, name) for name in names}
+        self._found = rows.fold(partial(_cluster_sums, ways, nestable))
+        self.scores: dict[tuple[str, ...], _ClusterScores] = {way: self._found[way] for way in ways}
+        self.meats = {way: own.scores.gram() for way, own in self.scores.items()}
+
+    def spare(self) -> int:
+        """The residual degrees of freedom, but as in fixest without counting fixed effects that the clusters nest."""
+        model, nested = self._rows.model, nested_effects(self._rows.model, self._names, self._found)
+        if model.effects is None or not nested:
+            return model.df_resid
+        return (
+            model.df_resid
+            + min(dummies_rank(nested, model.effects.kept, model.effects.components), model.effects.rank)
+            - 1
+        )
+
+    def unseen(self) -> Any:
+        terms = range(len(self._rows.model.design.layout.coded))
+        homes = {name: [self._found[term, (name,)] for term in terms] for name in self._names}
+        first, *others = (_confined(self._rows, name, homes[name], self.meats[name,]) for name in self._names)
+        directions = first.followed_by(*others)
+        return directions.gram() if len(directions.dense) else None
 
 
 def cr1(rows: DataPass, kind: str, lags: int | None) -> Meat:
     model, names = rows.model, rows.model.spec.clusters
-    ways = [chosen for size in (1, 2) for chosen in combinations(names, size)]  # each alone, then both together
-    found = rows.fold(partial(_cluster_sums, ways))
-    counts = {way: len(found[way].keys[0]) for way in ways}
-    fewest = min(ways, key=counts.__getitem__)
+    sums = ClusterSums(rows, names)
+    counts = {way: len(own.keys[0]) for way, own in sums.scores.items()}
+    fewest = min(counts, key=counts.__getitem__)
     notes = few_clusters(kind, fewest[0], counts[fewest], len(names) > 1)
+    sizes = dict.fromkeys(counts, counts[fewest]) if model.effects else counts  # as fixest has it
 
     def combined(meats: dict[tuple[str, ...], Any]) -> Any:
-        factors = {way: (1 if len(way) == 1 else -1) * count / (count - 1) for way, count in counts.items()}
-        return sum(meats[way] * factor for way, factor in factors.items()) * ((model.n - 1) / model.df_resid)
+        factors = {way: (1 if len(way) == 1 else -1) * count / (count - 1) for way, count in sizes.items()}
+        return sum(meats[way] * factor for way, factor in factors.items()) * ((model.n - 1) / sums.spare())
 
-    meats = {way: found[way].scores.squared().written_out() for way in ways}
-    homes = {name: [found[term, (name,)] for term in range(len(model.design.layout.coded))] for name in names}
-    directions = np.hstack([confined_directions(rows, name, homes[name], meats[name,]) for name in names])
-    meat, unseen = combined(meats), directions @ directions.T if directions.size else None
+    meat, unseen = combined(sums.meats), sums.unseen()
     if needs_digits(model, meat, unseen):
-        meat = combined({way: found[way].scores.squared(precise=True).written_out() for way in ways})
+        meat = combined({way: own.scores.squared(precise=True).whole() for way, own in sums.scores.items()})
     label = "CR1, clustered by " + " and ".join(f"{name} ({counts[name,]:,} clusters)" for name in names)
     return Meat(label, meat, counts[fewest] - 1, unseen, CONFINED, notes=notes)
 
@@ -100,23 +151,28 @@ class Homes(NamedTuple):
         return Homes(home >= 0, labels[home] if len(labels) else home, roams)
 
     def merge(self, other: Homes) -> Homes:
-        moved = self.seen & other.seen & (self.home.astype(object) != other.home.astype(object))
-        home = np.where(self.seen, self.home.astype(object), other.home.astype(object))
-        return Homes(self.seen | other.seen, home, self.roams | other.roams | moved)
+        ours, theirs = self.home, other.home
+        if ours.dtype != theirs.dtype:
+            ours, theirs = ours.astype(object), theirs.astype(object)
+        roams = self.roams | other.roams | (self.seen & other.seen & (ours != theirs))
+        return Homes(self.seen | other.seen, np.where(self.seen, ours, theirs), roams)
 
 
-def confined_directions(rows: DataPass, cluster: str, homes: Sequence[Homes], meat: Array) -> Array:
-    """As unit columns. `homes` are those of each coded term, and `meat` is that of this way of clustering."""
-    model, basis = rows.model, rows.model.basis
-    terms = zip(homes, model.design.layout.coded_columns, strict=True)
+def _confined(rows: DataPass, cluster: str, homes: Sequence[Homes], meat: Any) -> Scores:
+    """Unit directions. `homes` are those of each coded term, and `meat` is that of this way of clustering."""
+    model, absorber = rows.model, rows.model.basis.absorber
+    terms = list(zip(homes, model.design.layout.coded_columns, strict=True))[bool(absorber.rank) :]
     cells = [columns.start + np.flatnonzero(own.seen & ~own.roams) for own, columns in terms]
-    found = basis.coordinates_of(joined(cells)) if cells else np.empty((model.rank, 0))
+    found = model.basis.coordinates_of(joined(cells)) if cells else np.empty((model.rank, 0))
     lengths = np.linalg.norm(found, axis=0)
     found = found[:, lengths > 0] / lengths[lengths > 0]
-    if not is_singular(meat + found @ found.T):
-        return found
-    roams = homes[0].roams[basis.absorber.present] if basis.absorber.rank else np.empty(0, bool)
-    return np.hstack((found, *_combinations(rows, cluster, roams)))
+    roams = homes[0].roams[absorber.present] if absorber.rank else np.empty(0, bool)
+    known = Scores.of_directions(found.T, absorber.rank, np.flatnonzero(~roams))
+    if not is_singular(meat + known.gram()):
+        return known
+    return known.followed_by(
+        *(Scores.of_directions(own.T, absorber.rank) for own in _combinations(rows, cluster, roams))
+    )
 
 
 def _combinations(rows: DataPass, cluster: str, roams: Array) -> Iterator[Array]:
@@ -135,8 +191,9 @@ def _combinations(rows: DataPass, cluster: str, roams: Array) -> Iterator[Array]
             pull[levels[own]] = sums[own, 1:] / (1 - sums[own, :1])
             gram = gram + sums[own, 1:].T @ pull[levels[own]]
         sizes, vectors = np.linalg.eigh(gram)
-        whole = np.vstack((pull, searched)) @ vectors[:, sizes > FULL_LEVERAGE]
-        yield whole / np.linalg.norm(whole, axis=0)
+        if sizes[-1] > FULL_LEVERAGE:
+            whole = np.vstack((pull, searched)) @ vectors[:, sizes > FULL_LEVERAGE]
+            yield whole / np.linalg.norm(whole, axis=0)
 
 
 def _searched(model: Model) -> Array:

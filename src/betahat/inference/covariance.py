@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.double import Double, Number, in_rows
+from betahat.core.block_matrix import BlockMatrix, as_dense, each_product, squared_lengths
+from betahat.core.double import Double, in_rows
 from betahat.core.folds import quietly
 from betahat.core.solving import EPS, PROMISE
 from betahat.errors import BetahatError, listing, suggestion
@@ -19,15 +20,16 @@ from betahat.formatting import counted
 from betahat.formula.terms import Roles
 from betahat.inference.automatic import LEAST_RATIO, shortfall
 from betahat.inference.clusters import cr1
-from betahat.inference.cr2 import cr2
-from betahat.inference.meat import HARMLESS_GROWTH, SUM_ERROR, Meat, cancellation, variances
-from betahat.inference.sandwich import hac, hc
+from betahat.inference.cr2 import cr2, cr2_if_cheap
+from betahat.inference.meat import HARMLESS_GROWTH, SUM_ERROR, Meat, TooCostly, cancellation
+from betahat.inference.sandwich import hc
+from betahat.inference.series import driscoll_kraay, hac
 from betahat.sources.base import Source
 
-CovKind = Literal["auto", "classical", "HC0", "HC1", "HC2", "HC3", "HAC", "CR1", "CR2"]
+CovKind = Literal["auto", "classical", "HC0", "HC1", "HC2", "HC3", "HAC", "DK", "CR1", "CR2"]
 COV_KINDS: tuple[str, ...] = get_args(CovKind)
 _BY_LOWER_CASE = {kind.lower(): kind for kind in COV_KINDS}
-_MEATS = {"HC0": hc, "HC1": hc, "HC2": hc, "HC3": hc, "HAC": hac, "CR1": cr1, "CR2": cr2}
+_MEATS = {"HC0": hc, "HC1": hc, "HC2": hc, "HC3": hc, "HAC": hac, "DK": driscoll_kraay, "CR1": cr1, "CR2": cr2}
 
 
 class CovSpec(NamedTuple):
@@ -35,11 +37,12 @@ class CovSpec(NamedTuple):
 
     kind: str = "auto"
     lags: int | None = None
+    is_default: bool = False  # for clusters, so that CR1 may stand in for CR2
 
 
 def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) -> CovSpec:
     """Check the options together, and fill in the defaults that depend on each other."""
-    ways = len(roles.clusters)
+    ways, is_default = len(roles.clusters), cov is None
     if cov is None and ways:
         cov = "CR2" if ways == 1 else "CR1"
     elif cov is None:
@@ -53,12 +56,14 @@ def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) ->
         raise BetahatError(f"cov={kind!r} {fault}.")
     if ways > (1 if kind == "CR2" else 2):
         raise BetahatError("Clustering is by one column, or by two with CR1.")
-    if lags is not None and (kind != "HAC" or not isinstance(lags, int | np.integer) or lags < 0):
+    if lags is not None and (kind not in ("HAC", "DK") or not isinstance(lags, int | np.integer) or lags < 0):
         given = f"It is {lags!r}, with cov={kind!r}."
-        raise BetahatError(f"lags= takes a whole number from 0 up, and goes with cov='HAC'. {given}")
+        raise BetahatError(f"lags= takes a whole number from 0 up, and goes with cov='HAC' or 'DK'. {given}")
     if kind == "HAC" and roles.frequency is not None:
         raise BetahatError("cov='HAC' needs one row per moment in time, so it cannot take frequency=.")
-    return CovSpec(kind, None if lags is None else int(lags))
+    if kind == "DK" and roles.time is None:
+        raise BetahatError("cov='DK' sums the rows of each period, so it needs time=.")
+    return CovSpec(kind, None if lags is None else int(lags), is_default and kind == "CR2")
 
 
 def with_covariance(model: Model, source: Source, cov: CovSpec, sample: Callable[[], Reservoir] | None = None) -> Model:
@@ -73,14 +78,21 @@ def with_covariance(model: Model, source: Source, cov: CovSpec, sample: Callable
 
 
 def _switched(model: Model, source: Source, place: int) -> Model:
-    robust = quietly(_estimate, DataPass(model, source), CovSpec("HC3"))
+    kind = spread_kind(model)
+    robust = quietly(_estimate, DataPass(model, source), CovSpec(kind))
     ratios = np.nan_to_num(robust.unit_se / model.classical.unit_se)
     place = place if ratios[place] > LEAST_RATIO else int(ratios.argmax())
     why = (
         f"The errors differ in size from row to row, so the classical standard error of {model.names[place]} would be "
         f"{1 - 1 / ratios[place]:.0%} too small. For classical ones, use --cov classical (in Python, cov='classical')."
     )
+    why += " HC3 would cost too much with so many fixed effects." if kind == "HC1" else ""
     return model.with_covariances([replace(robust, why=why)])
+
+
+def spread_kind(model: Model) -> str:
+    """The covariance that allows for unequal spread, at a few times the cost of the fit."""
+    return "HC3" if model.effects is None or model.effects.has_exact_leverage else "HC1"
 
 
 def withheld_covariance(model: Model) -> Model:
@@ -95,14 +107,20 @@ def _estimate(rows: DataPass, cov: CovSpec) -> Covariance:
     model = rows.model
     if not (model.df_resid and model.solution.sse[rows.response]):
         return replace(model.classical, kind=cov.kind, label=cov.kind)
-    meat = _MEATS[cov.kind](rows, *cov)
-    matrix = in_rows(meat.matrix)
-    variance, withheld = _withholding(model, meat, variances(model, matrix))
+    try:
+        meat = cr2_if_cheap(rows) if cov.is_default else _MEATS[cov.kind](rows, cov.kind, cov.lags)
+    except TooCostly:
+        if not cov.is_default:
+            raise
+        why = "CR2, the usual default, would cost many times as much as this fit."
+        return replace(_estimate(rows, CovSpec("CR1")), why=why)
+    matrix = meat.matrix if isinstance(meat.matrix, BlockMatrix) else in_rows(meat.matrix)
+    variance, withheld = _withholding(model, meat, each_product(model.contrasts, matrix))
     notes = (*withheld, *_lost_digits(model, matrix, variance, meat.least_spare), *meat.notes)
     df, common_df, known = np.full(len(variance), float(meat.df)), float(meat.df), ~np.isnan(variance)
     if meat.small_sample is not None:
         df[~known] = np.nan
-        df[known] = meat.small_sample.each_df(model.contrasts[known]) if known.any() else []
+        df[known] = meat.small_sample.each_df(as_dense(model.contrasts[known])) if known.any() else []
         slopes = known & (model.design.columns > 0)
         common_df = float(df[slopes if slopes.any() else known].min(initial=meat.df))
     described = matrix, meat.unseen, meat.lags, notes, meat.small_sample
@@ -114,17 +132,17 @@ def _withholding(model: Model, meat: Meat, variance: Array) -> tuple[Array, list
     if meat.unseen is None and variance.min(initial=1.0) > 0:
         return variance, []
     names, hidden = np.array(model.names, object), is_unseen(model.contrasts, meat.unseen)
-    negative = (variance < -1e-12 * np.vecdot(model.contrasts, model.contrasts)) & ~hidden
+    negative = (variance < -1e-12 * squared_lengths(model.contrasts)) & ~hidden
     reasons = (hidden, f"it {meat.why}"), (negative, "its two-way variance is negative. Cluster one way")
     notes = [f"The standard error of {listing(names[own])} is withheld: {why}." for own, why in reasons if own.any()]
     return np.where(hidden | negative | model.aliased, np.nan, variance.clip(0)), notes
 
 
-def _lost_digits(model: Model, meat: Number, variance: Array, least_spare: float) -> list[str]:
+def _lost_digits(model: Model, meat: Any, variance: Array, least_spare: float) -> list[str]:
     """A note if rounding may have broken the promise. `least_spare` is the least 1 − leverage divided by."""
     error = cancellation(model, meat, variance) * (SUM_ERROR * EPS if isinstance(meat, Double) else SUM_ERROR)
     # Residuals are rounded at the size of the usual ones, which may be far larger than those that matter here.
-    growth = np.sqrt(np.vecdot(model.contrasts, model.contrasts) / variance) + least_spare**-0.5
+    growth = np.sqrt(squared_lengths(model.contrasts) / variance) + least_spare**-0.5
     if (growth > HARMLESS_GROWTH).any():
         error += growth * model.basis.row_error() + SUM_ERROR / least_spare
     if not (lost := error > PROMISE).any():

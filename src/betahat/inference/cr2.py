@@ -7,47 +7,96 @@ A = (I + Z·C·Z')^-½, and Z'·A = (I + S·C)^-½·Z' with S = Z'Z, so only S a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array, Block, Layout
-from betahat.core.coordinates import Scores
-from betahat.core.folds import KeyedSums
+from betahat.core.coordinates import Coordinates, Scores, Square
+from betahat.core.folds import KeyedSums, Several
 from betahat.core.summing import group_moments
 from betahat.core.threads import ordered_map
-from betahat.errors import BetahatError
+from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass, Projection
-from betahat.inference.clusters import CONFINED, Homes, few_clusters
-from betahat.inference.meat import Meat, needs_digits
+from betahat.formula.effects import Tables, summed
+from betahat.inference.clusters import CONFINED, Homes, effect_homes, few_clusters, maybe_nested, nested_effects
+from betahat.inference.meat import Meat, TooCostly, needs_digits
 from betahat.limits import MOST_CLUSTER_SUMS
 
 _SERIES_REACH = 0.03
+_ALWAYS_CHEAP = 14  # as the width of a cluster's matrix
 _BATCH_ENTRIES = 2**17
 
 
-def cr2(rows: DataPass, kind: str, lags: int | None) -> Meat:
+def cr2_if_cheap(rows: DataPass) -> Meat:
+    return cr2(rows, "CR2", None, _is_cheap)
+
+
+def _is_cheap(model: Model, clusters: int, width: int) -> bool:
+    """Few clusters need CR2 the most, and so are allowed the most work."""
+    is_summed_cheaply = width * width <= max(
+        2e9 / model.counts.used, 30 * (model.rank - model.basis.absorber.rank + 6) ** 2
+    )
+    return is_summed_cheaply and clusters * width**3 <= (3e9 if clusters < 100 else 1.5e8)
+
+
+def _fits(model: Model, clusters: int, width: int) -> bool:
+    return max(clusters * width, len(model.effects.weights[0]) if model.effects else 0) * width <= MOST_CLUSTER_SUMS
+
+
+def cr2(rows: DataPass, kind: str, lags: int | None, can_afford: Callable[[Model, int, int], bool] = _fits) -> Meat:
     model, (cluster,), weighted = rows.model, rows.model.spec.clusters, rows.model.spec.weights is not None
-    # Absorbed levels that are nested in the clusters drop out of every cluster's adjustment, and so can be skipped.
-    skipped = 0 if weighted else model.basis.absorber.rank
-    if skipped and rows.fold(partial(_absorbed_homes, cluster), coordinates=False).roams.any():
-        skipped = 0
-    fold = partial(_cluster_moments, cluster, bool(skipped), model.moments.weight / model.n)
-    moments = rows.fold(fold, cells=2**22).by_cluster.sums
-    notes, adjusted = few_clusters(kind, cluster, len(moments)), _Adjusted(moments, weighted, skipped)
-    meat: Any = np.pad(adjusted.scores.T @ adjusted.scores, (skipped, 0))
-    unseen = np.eye(model.rank)
-    unseen[skipped:, skipped:] = adjusted.unseen
-    if needs_digits(model, meat, unseen):
-        meat = Scores(adjusted.scores).squared(precise=True).written_out()
-    label, hidden = f"CR2, clustered by {cluster} ({len(moments):,} clusters)", unseen if unseen.any() else None
+    skipped, tables = _skipped_and_added(rows, can_afford)
+    fold = partial(_cluster_moments, cluster, bool(skipped), tables, model.moments.weight / model.n)
+    added = tables[0].shape[1] if tables else 0
+    moments = rows.fold(fold, cells=2**22 * (model.rank + 1) // (model.rank + 1 + added)).by_cluster.sums
+    notes, adjusted = few_clusters(kind, cluster, len(moments)), _Adjusted(moments, weighted, skipped - added)
+    scores, unseen = adjusted.scores[:, added:], adjusted.unseen[added:, added:]
+    meat: Any = scores.T @ scores
+    if skipped:
+        from scipy.sparse import eye_array
+
+        nothing, levels = np.zeros((skipped, len(meat))), eye_array(skipped)
+        meat, unseen = Square(meat, nothing, 0 * levels).whole(), Square(unseen, nothing, levels).whole()
+    elif needs_digits(model, meat, unseen):
+        meat = Scores(scores).squared(precise=True).whole()
+    label, hidden = (
+        f"CR2, clustered by {cluster} ({len(moments):,} clusters)",
+        unseen if skipped or unseen.diagonal().any() else None,
+    )
     return Meat(label, meat, len(moments) - 1, hidden, CONFINED, notes=notes, small_sample=adjusted)
 
 
-def _absorbed_homes(cluster: str, projection: Projection) -> Homes:
-    keys, places = projection.groups([cluster])
-    return Homes.of(projection.coordinates.places, projection.coordinates.absorbed, keys[0], places)
+def _skipped_and_added(rows: DataPass, can_afford: Callable[[Model, int, int], bool]) -> tuple[int, Tables]:
+    """How many of the basis's directions to leave out, and the tables of those that fixed effects add to it.
+
+    Levels that are nested in the clusters drop out of every cluster's adjustment. With weights they only nearly do, so
+    they are then kept if that is affordable.
+    """
+    model, (cluster,), copies = rows.model, rows.model.spec.clusters, 1 + (rows.model.spec.weights is not None)
+    absorbed, sizes = model.basis.absorber.rank, list(map(len, model.design.effect_levels))
+    if not (absorbed or sizes) and 2 + copies * model.rank <= _ALWAYS_CHEAP:
+        return 0, ()
+    found = rows.fold(partial(_homes, cluster, maybe_nested(model, cluster)), coordinates=False)
+    nested, clusters = nested_effects(model, [cluster], found), len(found["clusters"].keys[0])
+    choices = [(0, []), (absorbed if absorbed and not found["absorbed"].roams.any() else 0, nested)][2 - copies :]
+    for skipped, known in choices:
+        width = 2 + copies * (model.rank - skipped + sum(sizes) - sum(sizes[factor] for factor in known))
+        is_last = (skipped, known) == choices[-1]
+        if width <= _ALWAYS_CHEAP or (can_afford if is_last else _is_cheap)(model, clusters, width):
+            system = model.effects and model.effects.system
+            return skipped, system.directions_beyond(known) if system else ()
+    raise _too_large(clusters, width)
+
+
+def _homes(cluster: str, factors: list[int], projection: Projection) -> Several:
+    (keys, places), coordinates = projection.groups([cluster]), projection.coordinates
+    found = effect_homes(cluster, factors, projection, keys[0], places)
+    if coordinates.absorbed:
+        found["absorbed"] = Homes.of(coordinates.places, coordinates.absorbed, keys[0], places)
+    return Several(found, clusters=KeyedSums(keys, np.zeros(len(keys[0]))))
 
 
 class ClusterMoments(NamedTuple):
@@ -60,17 +109,25 @@ class ClusterMoments(NamedTuple):
 
 def _check_size(clusters: int, width: int) -> None:
     if clusters * width**2 > MOST_CLUSTER_SUMS:
-        raise BetahatError(
-            f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the "
-            f"limit of {MOST_CLUSTER_SUMS:,} numbers. Use cov='CR1', which is as good when there are many clusters "
-            "of like size."
-        )
+        raise _too_large(clusters, width)
 
 
-def _cluster_moments(cluster: str, skip_absorbed: bool, mean_weight: float, projection: Projection) -> ClusterMoments:
+def _too_large(clusters: int, width: int) -> TooCostly:
+    return TooCostly(
+        f"CR2 keeps a {width:,} by {width:,} matrix for each of {clusters:,} or more clusters, which passes the "
+        f"limit of {MOST_CLUSTER_SUMS:,} numbers. Use cov='CR1', which is as good when there are many clusters "
+        "of like size."
+    )
+
+
+def _cluster_moments(
+    cluster: str, skip_absorbed: bool, tables: Tables, mean_weight: float, projection: Projection
+) -> ClusterMoments:
     """Weights are taken relative to `mean_weight`, and coordinates to match, so that all entries are of one scale."""
     keys, places = projection.groups([cluster])
     every = projection.coordinates.within() if skip_absorbed else projection.coordinates
+    if tables:
+        every = Coordinates(np.concatenate((summed(tables, projection.effect_codes).T, every.dense)))
     width = 2 + (every.rank if projection.weights is None else 2 * every.rank)
     _check_size(len(keys[0]), width)
     sums, step = np.zeros((len(keys[0]), width, width)), max(1, 2**24 // width if every.absorbed else projection.rows)
@@ -94,7 +151,7 @@ class _Adjusted:
     """The adjusted scores of all clusters, and what Satterthwaite's approximation needs of them."""
 
     def __init__(self, moments: Array, weighted: bool, skipped: int) -> None:
-        """`skipped` leading directions of the basis are not among the moments."""
+        """`skipped` leading directions of the basis are not among the moments; if it is negative, so many are extra."""
         grams, crosses = moments[:, 1:-1, 1:-1], moments[:, 1:-1, -1]
         size = grams.shape[1]
         rank, self.skipped = size // (1 + weighted), skipped
@@ -106,11 +163,14 @@ class _Adjusted:
         batches = [(grams[at : at + step], crosses[at : at + step]) for at in range(0, len(grams), step)]
         parts = list(zip(*ordered_map(partial(_adjust, self.shared, rank), batches), strict=True))
         self.scores, self.reach, self.own = map(np.concatenate, parts[:3])
-        self.unseen = sum(parts[3])
+        self.unseen: Any = sum(parts[3])
+
+    def _over_moments(self, contrasts: Array) -> Array:
+        return contrasts[:, self.skipped :] if self.skipped >= 0 else np.pad(contrasts, ((0, 0), (-self.skipped, 0)))
 
     def degrees_of_freedom(self, contrasts: Array) -> float:
         """Satterthwaite's for one contrast, and its extension by Tipton and Pustejovsky for several."""
-        contrasts = contrasts[:, self.skipped :]
+        contrasts = self._over_moments(contrasts)
         clusters, size, rank = self.reach.shape
         expected = contrasts @ self.own.sum(axis=0) @ contrasts.T
         contrasts = np.linalg.solve(np.linalg.cholesky(expected), contrasts)
@@ -129,7 +189,7 @@ class _Adjusted:
 
     def each_df(self, contrasts: Array) -> Array:
         """Satterthwaite's degrees of freedom of many contrasts, one at a time."""
-        contrasts = contrasts[:, self.skipped :]
+        contrasts = self._over_moments(contrasts)
         contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True)
         clusters, size, rank = self.reach.shape
         reach = (contrasts @ self.reach.reshape(-1, rank).T).reshape(len(contrasts), clusters, size)

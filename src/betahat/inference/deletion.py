@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.block_matrix import as_dense
 from betahat.core.coordinates import Coordinates
 from betahat.core.folds import Sums, joined
 from betahat.errors import BetahatError
@@ -44,14 +45,19 @@ def row_measures(model: Model, projection: Projection) -> Array:
     spare = spare_leverage(projection.leverage) if model.has_noise else np.nan
     np.divide(projection.weighted_residual, np.sqrt(spare), out=standardised)
     student[:], odds = standardised * sigma_ratio(standardised, model.df_resid), leverage / spare
-    np.multiply(standardised * standardised, odds / model.rank, out=cooks)
+    np.multiply(standardised * standardised, odds / model.parameters, out=cooks)
     np.multiply(student, np.sqrt(odds), out=dffits)
     return out
 
 
 def augment_columns(rows: DataPass) -> dict[str, Array]:
-    parts = rows.map(partial(_per_input_row, row_measures, rows.model.with_covariances(())))
-    return dict(zip(_AUGMENT_COLUMNS, joined(list(parts)), strict=True))
+    """What rests on leverages is withheld where fixed effects have too many levels for them."""
+    model = rows.model.with_exact_leverage()
+    rows = DataPass(model or rows.model, rows.source)
+    found = joined(list(rows.map(partial(_per_input_row, row_measures, rows.model.with_covariances(())))))
+    if model is None:
+        found[2:] = np.nan
+    return dict(zip(_AUGMENT_COLUMNS, found, strict=True))
 
 
 def _per_input_row(measures: Callable[[Model, Projection], Array], model: Model, projection: Projection) -> Array:
@@ -59,6 +65,7 @@ def _per_input_row(measures: Callable[[Model, Projection], Array], model: Model,
 
 
 def dfbetas_columns(rows: DataPass) -> dict[str, Array]:
+    rows = rows.with_exact_leverage("dfbetas()")
     model = rows.model.with_covariances(())
     if model.counts.rows * len(model.coef) > _MOST_DFBETAS:
         size = f"{model.counts.rows:,} rows by {len(model.coef):,} columns"
@@ -69,13 +76,16 @@ def dfbetas_columns(rows: DataPass) -> dict[str, Array]:
 def _dfbetas(model: Model, projection: Projection) -> Array:
     spare = spare_leverage(projection.leverage) if model.has_noise else np.nan
     pull = projection.residual if projection.weights is None else projection.residual * projection.weights
-    moves = projection.coordinates.along(model.contrasts / model.classical.unit_se[:, None])
+    moves = projection.coordinates.along(as_dense(model.contrasts) / model.classical.unit_se[:, None])
     moves *= pull / spare * sigma_ratio(projection.weighted_residual / np.sqrt(spare), model.df_resid)
     return moves
 
 
 def press(rows: DataPass) -> float:
-    total, sigma = rows.fold(_left_out_errors).values, float(np.nan_to_num(rows.model.sigma[0]))
+    total, sigma = (
+        rows.with_exact_leverage("press()").fold(_left_out_errors).values,
+        float(np.nan_to_num(rows.model.sigma[0])),
+    )
     return total * sigma * sigma if total == total else np.inf
 
 

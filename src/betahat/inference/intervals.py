@@ -130,11 +130,10 @@ class Intervals:
         return Picked(places, texts)
 
     def _mean_error(self, new: NewRows, leverage: Array) -> Array:
-        """In sigmas. Directions that a robust covariance cannot see get the classical variance."""
+        """In sigmas. Fixed effects, and directions that a robust covariance cannot see, get the classical variance."""
         meat, unseen = self.model.covariance.meat, self.model.covariance.unseen
-        return np.sqrt(
-            leverage if meat is None else new.coordinates.quadratic(meat if unseen is None else meat + unseen)
-        )
+        own = leverage if meat is None else new.coordinates.quadratic(meat if unseen is None else meat + unseen)
+        return np.sqrt(own + new.effects_leverage())
 
 
 def original_scale(model: Model) -> tuple[str, str] | None:

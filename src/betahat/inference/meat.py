@@ -1,12 +1,14 @@
 """What every robust covariance gives: the meat of its sandwich, whose bread is the identity in an orthonormal basis."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.double import Double, Number, rounded
+from betahat.core.block_matrix import BlockMatrix, each_product
+from betahat.core.double import rounded
 from betahat.core.solving import EPS, PROMISE
+from betahat.errors import BetahatError
 from betahat.fitting.model import Model, SmallSample, is_unseen
 
 SUM_ERROR = 4 * EPS  # of a sum of products of scores, beside the sizes of its terms
@@ -15,11 +17,15 @@ _MOST_CELLS_SQUARED = 100
 _SINGULAR = 1e-8  # an eigenvalue of the meat, which is about 1 in every direction if the classical errors are right
 
 
+class TooCostly(BetahatError):
+    """A covariance that the default then does without."""
+
+
 class Meat(NamedTuple):
     label: str  # as outputs name it
-    matrix: Number  # rank × rank
+    matrix: Any  # rank × rank
     df: float
-    unseen: Array | None = None  # rank × rank: directions whose variance the residuals cannot show
+    unseen: Any = None  # rank × rank: directions whose variance the residuals cannot show
     why: str = ""  # they cannot, said of a coefficient
     least_spare: float = 1.0  # the least 1 − leverage that was divided by
     lags: int | None = None
@@ -27,13 +33,7 @@ class Meat(NamedTuple):
     small_sample: SmallSample | None = None  # if each coefficient has degrees of freedom of its own
 
 
-def variances(model: Model, meat: Number) -> Array:
-    contrasts = model.contrasts
-    image = contrasts @ meat
-    return rounded((image * contrasts).sum(axis=1)) if isinstance(image, Double) else np.vecdot(image, contrasts)
-
-
-def cancellation(model: Model, meat: Number, variance: Array) -> Array:
+def cancellation(model: Model, meat: Any, variance: Array) -> Array:
     """By how much each coefficient's variance is smaller than the terms that it is the sum of."""
     return (model.contrasts * model.contrasts) @ np.abs(rounded(meat).diagonal()) / np.abs(variance)
 
@@ -42,12 +42,14 @@ def needs_digits(model: Model, meat: Array, unseen: Array | None) -> bool:
     """Whether to sum again in double-double, as when one group's noise is far smaller than another's."""
     if model.basis.absorber.rank or has_many_cells(model):
         return False
-    cancelled = cancellation(model, meat, variances(model, meat)) * SUM_ERROR > PROMISE
+    cancelled = cancellation(model, meat, each_product(model.contrasts, meat)) * SUM_ERROR > PROMISE
     return bool(cancelled.any() and (cancelled & ~is_unseen(model.contrasts, unseen)).any())
 
 
 def is_singular(meat: Array) -> bool:
     """Every score is zero along a direction that the residuals cannot show, so only then need one be looked for."""
+    if isinstance(meat, BlockMatrix):
+        return True
     try:
         np.linalg.cholesky(meat - np.eye(len(meat)) * (_SINGULAR * max(1.0, meat.diagonal().max(initial=0.0))))
     except np.linalg.LinAlgError:

@@ -1,4 +1,4 @@
-"""The HC and HAC covariances, from sums of products of the rows' scores."""
+"""The HC covariances, from sums of products of the rows' scores."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import numpy as np
 
 from betahat.columns import row_name
 from betahat.core.block import Array
+from betahat.core.block_matrix import as_dense, squared_lengths
 from betahat.core.coordinates import Scores, Square
 from betahat.core.folds import Least, Several
 from betahat.core.moments import Moments
 from betahat.core.summing import block_moments
-from betahat.errors import BetahatError, listing
+from betahat.errors import listing
 from betahat.fitting.model import Model, is_unseen
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
-from betahat.formatting import counted
 from betahat.inference.meat import HARMLESS_GROWTH, Meat, has_many_cells, is_singular, needs_digits
 
 _ROWS_NAMED = 5
@@ -28,11 +28,13 @@ Squarer = Callable[[Projection, Array], Square | Moments]  # Σ weight·q·q'
 
 def hc(rows: DataPass, kind: str, lags: int | None) -> Meat:
     model, power, coded = rows.model, _LEVERAGE_POWERS.get(kind, 0), has_many_cells(rows.model)
+    if power:
+        rows = rows.with_exact_leverage(kind, "Use HC1, or cluster the errors.")
     found = rows.fold(partial(_hc_sums, power, _squarer(model)), bool(power) or not coded, 2**24 if coded else 2**20)
     meat = _written_out(model, found["meat"])
-    unseen, why = _resting_on_rows(rows, meat, found if power else None)
+    unseen, why = resting_on_rows(rows, meat, found if power else None)
     if needs_digits(model, meat, unseen):
-        meat = rows.fold(partial(_hc_sums, power, _precise_square))["meat"].written_out()
+        meat = rows.fold(partial(_hc_sums, power, _precise_square))["meat"].whole()
     if kind == "HC1":
         meat = meat * (model.n / model.df_resid)
     if power and unseen is not None:
@@ -48,7 +50,7 @@ def _hc_sums(power: int, square: Squarer, projection: Projection) -> Several:
         weights /= projection.frequency
     if power:
         spare, found = 1 - projection.leverage, _lone_rows(square, projection)
-        if found:
+        if spare.min(initial=1.0) < 1 - FULL_LEVERAGE:
             spare[spare < 1 - FULL_LEVERAGE] = np.inf
         found["spare"] = Least(spare.min(initial=1.0))
         weights /= spare if power == 1 else spare * spare
@@ -75,7 +77,7 @@ def _design_square(precise: bool, projection: Projection, weights: Array) -> Mom
 
 
 def _written_out(model: Model, square: Square | Moments) -> Any:
-    return model.basis.turned(square) if isinstance(square, Moments) else square.written_out()
+    return model.basis.turned(square) if isinstance(square, Moments) else square.whole()
 
 
 class _FirstRows(NamedTuple):
@@ -95,6 +97,10 @@ def _lone_rows(square: Squarer, projection: Projection) -> Several:
     if projection.leverage.max(initial=0.0) <= FULL_LEVERAGE:
         return Several()
     alone, marks = np.flatnonzero(projection.leverage > FULL_LEVERAGE), np.zeros(projection.rows)
+    if projection.effects is not None:  # a row that the effects alone fit exactly moves no coefficient
+        alone = alone[projection.weighted(projection.coordinates.leverage())[alone] > 1e-16]
+        if not len(alone):
+            return Several()
     marks[alone] = 1.0 if projection.weights is None else projection.weights[alone]
     first = alone[:_ROWS_NAMED]
     coordinates = projection.coordinates.take(first).written_out() * np.sqrt(marks[first])
@@ -102,7 +108,7 @@ def _lone_rows(square: Squarer, projection: Projection) -> Several:
     return Several(unseen=square(projection, marks), rows=rows)
 
 
-def _resting_on_rows(rows: DataPass, meat: Array, found: Several | None = None) -> tuple[Array | None, str]:
+def resting_on_rows(rows: DataPass, meat: Array, found: Several | None = None) -> tuple[Array | None, str]:
     """The directions that rest on rows of leverage 1, and the reason in words. `found` is from a pass that looked."""
     if found is None:
         found = rows.fold(partial(_lone_rows, _squarer(rows.model))) if is_singular(meat) else Several()
@@ -119,60 +125,9 @@ def _faintly_moved(model: Model, lone: Array, unseen: Array) -> Array:
 
     Dividing by 1 − leverage would magnify that pull until it mattered, but that difference is lost to rounding.
     """
-    directions = model.contrasts / np.linalg.norm(model.contrasts, axis=1, keepdims=True)
-    moved = np.abs(directions @ lone).max(axis=1) > HARMLESS_GROWTH**2 * model.basis.row_error()
-    directions = directions[moved & ~is_unseen(directions, unseen)]
-    return directions.T @ directions
-
-
-def default_lags(n: int) -> int:
-    """The rule of Stock and Watson, 0.75·n^⅓ rounded up."""
-    return min(n - 1, int(np.ceil(0.75 * n ** (1 / 3) - 1e-9)))
-
-
-def hac(rows: DataPass, kind: str, lags: int | None) -> Meat:
-    model, usual = rows.model, default_lags(rows.model.n)
-    rows.source.require_order("cov='HAC'")
-    lags = usual if lags is None else lags
-    if lags >= model.n:
-        raise BetahatError(f"lags={lags:,} needs more rows than the {model.n:,} used. Leave it out to get {usual}.")
-    cells = max(2**14, 2**25 // (lags + 1)) if model.basis.absorber.rank else 2**20
-    meat: Any = rows.fold(partial(_Lagged.of, lags, False), cells=cells).meat.written_out()
-    unseen, why = _resting_on_rows(rows, meat)
-    if needs_digits(model, meat, unseen):
-        meat = rows.fold(partial(_Lagged.of, lags, True)).meat.written_out()
-    label = f"HAC (Newey-West, {counted(lags, 'lag')})"
-    return Meat(label, meat * (model.n / model.df_resid), model.df_resid, unseen, why, lags=lags)
-
-
-class _Lagged(NamedTuple):
-    """The HAC meat of a stretch of rows, with the scores at its ends that pair with its neighbours'."""
-
-    lags: int
-    precise: bool
-    meat: Square
-    head: Scores
-    tail: Scores
-
-    @staticmethod
-    def of(lags: int, precise: bool, projection: Projection) -> _Lagged:
-        scores = projection.coordinates.scores(projection.weighted(projection.residual))
-        return _Lagged(lags, precise, _bartlett(lags, precise, scores), scores.take(slice(lags)), _last(lags, scores))
-
-    def merge(self, other: _Lagged) -> _Lagged:
-        # The pairs across the border are those of the joined ends, less the pairs within each end.
-        bartlett = partial(_bartlett, self.lags, self.precise)
-        within = bartlett(self.tail).merge(bartlett(other.head))
-        border = bartlett(self.tail.followed_by(other.head)).merge(within.times(-1.0))
-        head = self.head.followed_by(other.head).take(slice(self.lags))
-        tail = _last(self.lags, self.tail.followed_by(other.tail))
-        return _Lagged(self.lags, self.precise, self.meat.merge(other.meat).merge(border), head, tail)
-
-
-def _last(count: int, scores: Scores) -> Scores:
-    return scores.take(slice(max(0, len(scores.dense) - count), None))
-
-
-def _bartlett(lags: int, precise: bool, scores: Scores) -> Square:
-    """Bartlett's weights are the overlaps of windows of lags + 1 rows, so the cost does not grow with the lags."""
-    return scores.windows(lags + 1).squared(precise).times(1 / (lags + 1))
+    lengths = np.sqrt(squared_lengths(model.contrasts))
+    moved = np.abs(model.contrasts @ lone).max(axis=1) > HARMLESS_GROWTH**2 * model.basis.row_error() * lengths
+    moved &= ~is_unseen(model.contrasts, unseen)
+    return Scores.of_directions(
+        as_dense(model.contrasts[moved]) / lengths[moved, None], model.basis.absorber.rank
+    ).gram()

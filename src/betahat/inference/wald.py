@@ -7,6 +7,7 @@ import numpy as np
 
 from betahat.columns import Chunk
 from betahat.core.block import Array
+from betahat.core.block_matrix import BlockMatrix
 from betahat.core.distributions import FTest
 from betahat.core.double import rounded
 from betahat.core.folds import Sums
@@ -44,6 +45,21 @@ def wald(model: Model, directions: Array, departures: Array, response: int = 0) 
     return FTest(f * (wishart - count + 1) / wishart, count, wishart - count + 1) if wishart > count - 1 else untestable
 
 
+def wald_beyond(model: Model, kept: Array, coordinates: Array, response: int = 0) -> FTest:
+    """Test all directions but a few orthonormal `kept` ones, without writing those thousands out."""
+    covariance, count = model.covariances[response], model.rank - len(kept)
+    left = (coordinates - (kept @ coordinates) @ kept) / (model.scaled_sigma[response] or np.nan)
+    vectors = np.vstack((kept, left))
+    solved = vectors.T if covariance.meat is None else None
+    if isinstance(covariance.meat, BlockMatrix) and covariance.unseen is None:
+        solved = covariance.meat.solve(vectors.T)
+    if solved is None or not count:
+        return FTest(np.nan, count, covariance.common_df)
+    products = vectors @ solved  # what generalised least squares on the kept directions leaves
+    statistic = products[-1, -1] - products[-1, :-1] @ np.linalg.solve(products[:-1, :-1], products[:-1, -1])
+    return FTest(float(statistic) / count, count, covariance.common_df)
+
+
 def model_test(model: Model, response: int = 0) -> FTest:
     """That the model explains nothing beyond a constant, or nothing at all if it spans none."""
     solution, covariance, count = model.solution, model.covariances[response], model.rank - int(model.centred)
@@ -53,6 +69,11 @@ def model_test(model: Model, response: int = 0) -> FTest:
         explained = max(0.0, solution.total[response] - solution.sse[response])
         in_sigmas = explained**0.5 / (model.scaled_sigma[response] or np.nan)
         return FTest(float(in_sigmas**2 / (count or np.nan)), count, covariance.common_df)
+    if isinstance(covariance.meat, BlockMatrix):
+        constant = model.basis.constant()
+        return wald_beyond(
+            model, constant[None] / np.linalg.norm(constant), model.response_coordinates(True, response), response
+        )
     directions = np.eye(model.rank)
     if solution.centred:  # a reflection takes the constant to the first axis, and so gives the directions across it
         mirror = model.basis.constant()
@@ -68,12 +89,16 @@ def model_tests(model: Model) -> list[FTest]:
 def glance_columns(model: Model) -> dict[str, Any]:
     """A row per response: the counts, the measures of fit and the model's test."""
     tests, left_out = model_tests(model), model.counts.rows - model.counts.used
-    found = {"n": model.n, "n_left_out": left_out, "rank": model.rank, "df_resid": model.df_resid}
+    found = {"n": model.n, "n_left_out": left_out, "rank": model.parameters, "df_resid": model.df_resid}
     columns: dict[str, Any] = {name: [count] * model.responses for name, count in found.items()}
     columns |= {name: getattr(model, name).tolist() for name in ("sse", "sigma", "r2", "adj_r2")}
+    columns |= {"within_r2": model.within_r2.tolist()} if model.effects else {}
     columns |= {"f": [test.f for test in tests], "f_p": [test.p for test in tests]}
     columns |= {name: getattr(model, name).tolist() for name in ("loglik", "aic", "bic")}
-    return columns | {"r2_centred": [model.centred] * model.responses, "cov": [own.kind for own in model.covariances]}
+    return columns | {
+        "r2_centred": [model.has_constant] * model.responses,
+        "cov": [own.kind for own in model.covariances],
+    }
 
 
 def same_rows(a: Model, b: Model) -> bool:
@@ -81,7 +106,8 @@ def same_rows(a: Model, b: Model) -> bool:
 
     Rows in no fixed order have a checksum of NaN, and are judged by their sums alone.
     """
-    first, second = a.moments, b.moments.shifted_to(np.append(b.moments.shift[:-1], a.moments.shift[-1]))
+    first, second = a.raw_moments, b.raw_moments
+    second = second.shifted_to(np.append(second.shift[:-1], first.shift[-1]))
     sums = [rounded(moments.products)[0] for moments in (first, second)]
     size = np.sqrt(sums[0][0])
     if (a.counts.used, a.n) != (b.counts.used, b.n) or abs(first.checksum[0] - second.checksum[0]) > 1e-9 * size:
@@ -95,7 +121,11 @@ def same_rows(a: Model, b: Model) -> bool:
 
 def nested_test(small: Model, model: Model, source: Source | None) -> FTest | None:
     """The larger model's Wald test of the directions that the smaller lacks. Classically, this is the usual F test."""
-    if small.rank == model.rank or small.terms.offsets != model.terms.offsets:
+    if (
+        small.rank == model.rank
+        or small.terms.offsets != model.terms.offsets
+        or small.terms.effects != model.terms.effects
+    ):
         return None
     inside = _by_name(small, model)
     if inside is None and source is not None:

@@ -1,9 +1,11 @@
 """What every output that rests on a fit must say: what was left out, and what its numbers are measured from."""
 
+import datetime
+
 from betahat.columns import level_text
 from betahat.errors import listing
 from betahat.fitting.sufficient_stats import Counts
-from betahat.formatting import counted
+from betahat.formatting import counted, number
 from betahat.formula.design import Design
 from betahat.formula.syntax import unwrapped
 from betahat.formula.terms import Terms
@@ -23,7 +25,9 @@ def rows_line(counts: Counts) -> str:
         worst = sorted(counts.missing.items(), key=lambda pair: -pair[1])
         columns = listing(f"{name}: {count:,}" for name, count in worst)
         reasons.append(f"{counts.incomplete:,} left out for missing values ({columns})")
-    if weightless := counts.rows - counts.used - counts.incomplete:
+    if counts.singletons:
+        reasons.append(f"{counted(counts.singletons, 'singleton')} left out, each alone in a level of a fixed effect")
+    if weightless := counts.rows - counts.used - counts.incomplete - counts.singletons:
         reasons.append(f"{weightless:,} left out for a weight of zero")
     n = int(counts.observations)
     standing = f", standing for {counted(n, 'observation')}" if n != counts.used else ""
@@ -54,7 +58,22 @@ def column_notes(design: Design) -> list[str]:
 
 def baselines(design: Design) -> dict[str, str]:
     """By factor, the level that its coefficients are measured from."""
-    return {design.levels[node.text].name: design.levels[node.text].baseline for node in design.terms.contrasted}
+    found = {}
+    for node in design.contrasted:
+        levels = design.levels[node.text]
+        found[levels.name] = " and ".join([levels.baseline, *map(level_text, node.function.references[1:])])
+    return found
+
+
+def effect_sizes(design: Design) -> dict[str, int]:
+    """By fixed effect, how many levels the rows used have."""
+    kept = design.effects.kept if design.effects else ()
+    return {design.effect_levels[own].name: int(kept[own].sum()) for own in design.effects_in_order if kept}
+
+
+def effect_lines(design: Design) -> list[str]:
+    sizes = [f"{name} ({counted(count, 'level')})" for name, count in effect_sizes(design).items()]
+    return [f"Fixed effects: {listing(sizes, 20)}."] if sizes else []
 
 
 def baseline_lines(design: Design, most: int = 100) -> list[str]:
@@ -63,7 +82,7 @@ def baseline_lines(design: Design, most: int = 100) -> list[str]:
 
 
 def conventions(design: Design) -> list[str]:
-    return baseline_lines(design) + units_and_weights(design.terms)
+    return effect_lines(design) + baseline_lines(design) + units_and_weights(design.terms)
 
 
 def units_and_weights(terms: Terms) -> list[str]:
@@ -84,9 +103,19 @@ def units_and_weights(terms: Terms) -> list[str]:
         found.append(f"Weights: {_column(spec.weights)}, taken as inverse variances.")
     if spec.frequency is not None:
         found.append(f"Frequencies: {_column(spec.frequency)}, taken as counts of identical observations.")
+    if spec.clock is not None and spec.time is not None:
+        found.append(f"A period of {_column(spec.time)} is {_period(*spec.clock)}.")
     marks = dict.fromkeys(level_text(mark) for name in used for mark in terms.types[name].missing)
     return [*found, f"Also taken as missing: {listing(marks)}."] if marks else found
 
 
 def _column(name: str) -> str:
     return "the values given" if name.startswith("(") else name
+
+
+def _period(kind: str, step: float) -> str:
+    if kind == "microsecond":
+        return str(datetime.timedelta(microseconds=step))
+    return {"turn": "each of its values in turn", "number": f"a step of {number(step)}"}.get(kind) or counted(
+        step, kind
+    )

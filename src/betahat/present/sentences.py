@@ -332,6 +332,8 @@ def _shift(move: Move) -> str:
 
 
 def _harm(moves: tuple[Move, ...], shrinkage: float, them: str) -> str:
+    if not moves:
+        return ""
     first = next((own for own in moves if own.term != "Intercept" and own.standard_errors >= NOTABLE_MOVE), moves[0])
     if math.isnan(first.new_estimate):
         return f"Without {them}, the coefficient of {first.term} cannot be estimated."

@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from betahat.core.block import Array
 from betahat.core.distributions import FTest
 from betahat.core.solving import PROMISE
 from betahat.errors import listing
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import history_needed
 from betahat.formatting import counted, digits_for, interval, number, p_phrase, p_value, percent, share
+from betahat.formula.algebra import Term
+from betahat.formula.terms import term_label
 from betahat.inference.hypotheses import Test
 from betahat.inference.wald import model_test
 from betahat.present.account import column_notes, conventions, rows_line
 from betahat.present.document import Grid, Paragraph, Part
 from betahat.sources.result_tables import records
 
-_MOST_IN_EQUATION, _MOST_IN_TABLE, _MOST_NOTES = 12, 100, 8
+_MOST_IN_EQUATION, _MOST_IN_TABLE, _MOST_LEVELS_LISTED, _MOST_NOTES = 12, 100, 60, 8
+_MOST_TEST_WORK = 2e9  # of the model's F under CR2, which grows as the clusters times the fourth power of the columns
 
 
 def summary_parts(model: Model, level: float = 0.95) -> list[Part]:
@@ -31,11 +35,26 @@ def summary_parts(model: Model, level: float = 0.95) -> list[Part]:
     ]
 
 
+def _large_factors(model: Model) -> list[Term]:
+    """Whose levels would only fill pages."""
+    return [
+        term
+        for term in model.terms
+        if len(model.design.places[term]) > _MOST_LEVELS_LISTED and model.terms.is_factor(term[0]) and len(term) == 1
+    ]
+
+
+def _unlisted(model: Model) -> Array:
+    flags = np.zeros(len(model.names), bool)
+    flags[[place for term in _large_factors(model) for place in model.design.places[term]]] = True
+    return flags
+
+
 def fitted_equation(model: Model) -> str:
     """With enough digits that using it as printed loses little beside the model's own error."""
     design, sigma = model.design, float(np.nan_to_num(model.sigma[0]))
     means, deviations = model.means_and_deviations()
-    shown = np.flatnonzero(~model.aliased)
+    shown = np.flatnonzero(~model.aliased & ~_unlisted(model))
     terms = []
     for j in shown[:_MOST_IN_EQUATION]:
         value = float(model.coef[j, 0])
@@ -43,6 +62,7 @@ def fitted_equation(model: Model) -> str:
         times = f" × {design.names[j]}" if design.coefficients[j].term else ""
         terms.append(f"{'-' if value < 0 else '+'} {size}{times}")
     terms += [f"+ ... ({counted(len(shown) - len(terms), 'more term')})"] if len(shown) > len(terms) else []
+    terms += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
     terms += [f"+ {offset.parts[0].text}" for offset in design.terms.offsets]
     right = " ".join(terms) or "+ 0"
     return f"{model.response} = {right[2:] if right[0] == '+' else '-' + right[2:]}"
@@ -57,7 +77,9 @@ def estimate_cells(row: Mapping[str, Any]) -> list[str]:
 def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
     covariance, rows = model.covariance, []
     own_df = covariance.kind == "CR2"
-    for row, is_aliased in zip(records(model.estimates(level))[:_MOST_IN_TABLE], model.aliased, strict=False):
+    shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
+    table = {key: [values[place] for place in shown] for key, values in model.estimates(level).items()}
+    for row, is_aliased in zip(records(table), model.aliased[shown], strict=True):
         estimate, *cells = estimate_cells(row)
         cells += [number(row["df"], 3)] if own_df else []
         rows.append([row["term"], "aliased" if is_aliased else estimate, *cells, p_value(row["p"])])
@@ -65,8 +87,13 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
     df = "Satterthwaite's degrees" if own_df else counted(round(covariance.common_df), "degree")
     errors = f"Standard errors: {covariance.label}, with {df} of freedom. {covariance.why}".strip()
     if unlisted := len(model.names) - len(rows):
-        errors = f"The table leaves out {counted(unlisted, 'term')}; tidy() and --json have all. {errors}"
-    return [Grid(header, rows), *(Paragraph(line, "quiet") for line in (errors, *conventions(model.design)))]
+        factors = listing(map(term_label, _large_factors(model)))
+        left_out = counted(unlisted, "term") + (f", with the levels of {factors}" if factors else "")
+        errors = f"The table leaves out {left_out}; tidy() and --json have all. {errors}"
+    return [
+        *([Grid(header, rows)] if rows else []),
+        *(Paragraph(line, "quiet") for line in (errors, *conventions(model.design))),
+    ]
 
 
 def f_phrase(test: FTest | Test) -> str:
@@ -80,16 +107,20 @@ def quality_lines(model: Model) -> list[str]:
     if math.isnan(r2):
         lines = [f"R² is undefined, because {response}{less_offset} does not vary."]
     else:
-        name, about = ("R²", "") if model.centred else ("Uncentred R²", " about zero")
+        name, about = ("R²", "") if model.has_constant else ("Uncentred R²", " about zero")
         adjusted = "" if math.isnan(adj_r2) else f" (adjusted {share(adj_r2)})"
         explained = "over 99.9%" if 0.999 < r2 < 1 else percent(r2)
         what = f"{explained} of the variation in {response}{less_offset}{about}"
         lines = [f"{name} {share(r2)}{adjusted}: the model explains {what}."]
+    if model.rank and not math.isnan(within := float(model.within_r2[0])):
+        lines.append(f"Within R² {share(within)}: the predictors explain {percent(within)} of what the effects leave.")
     if model.df_resid:
         at, weighted = ("", "") if model.spec.weights is None else (" at weight 1", "weighted ")
         errors = f"{weighted}sum of squared errors (SSE) {number(sse, 5)}"
         lines.append(f"Typical error (sigma) {number(sigma)}{at}; {errors}.")
-    if not math.isnan((test := model_test(model)).f):
+    covariance = model.covariance
+    is_slow = covariance.small_sample and model.n * (model.rank - model.basis.absorber.rank) ** 4 > 20 * _MOST_TEST_WORK
+    if not (is_slow or math.isnan((test := model_test(model)).f)):
         lines.append(f"All predictors together: {f_phrase(test)}.")
     return lines
 
@@ -100,9 +131,14 @@ def notes(model: Model) -> list[str]:
     for name, others in list(dependencies.items())[:_MOST_NOTES]:
         reason = f"a combination of {listing(others)}" if others else "zero in every row used"
         reason = "constant" if others == ["Intercept"] else reason
+        if model.effects is not None and model.effects.norms[model.design.columns[model.place_of(name)] - 1]:
+            reason = f"{reason} and the fixed effects" if others else "absorbed by the fixed effects"
         found.append(f"{name} is aliased: it is {reason}, so it has no coefficient of its own.")
     if len(dependencies) > _MOST_NOTES:
         found.append(f"{len(dependencies) - _MOST_NOTES:,} more columns are aliased.")
+    if model.confounded.any():
+        names = listing(np.array(model.names, object)[model.confounded])
+        found.append(f"The standard error of {names} is withheld: it does not vary within the levels of a factor.")
     found += filter(None, [history_needed(model.terms)])
     if not model.df_resid:
         withheld = "standard errors, intervals and tests are withheld"
@@ -115,6 +151,7 @@ def notes(model: Model) -> list[str]:
         found.append(
             f"The design is so near singular that only about {counted(digits, 'digit')} of the results can be "
             "promised. Centre the predictors, use poly() for powers, or drop one of the near copies."
+            + (" Or else the fixed effects are too weakly connected to solve exactly." if model.effects else "")
         )
     return found + list(dict.fromkeys(note for covariance in model.covariances for note in covariance.notes))
 

@@ -32,13 +32,18 @@ def with_columns(source: Source, given: Mapping[str, Any]) -> tuple[Source, list
     return attach(source, extra), names
 
 
-def with_roles(source: Source, weights: Any, frequency: Any, cluster: Any) -> tuple[Source, Roles]:
-    if weights is None and frequency is None and cluster is None:
+def with_roles(
+    source: Source, weights: Any, frequency: Any, cluster: Any, time: Any = None, unit: Any = None
+) -> tuple[Source, Roles]:
+    if weights is None and frequency is None and cluster is None and time is None and unit is None:
         return source, Roles()
     ways = enumerate(_ways(source, cluster), 1)
     clusters = {"cluster" if number == 1 else f"cluster {number}": way for number, way in ways}
-    source, names = with_columns(source, {"weights": weights, "frequency": frequency} | clusters)
-    return source, Roles(names[0], names[1], tuple(dict.fromkeys(name for name in names[2:] if name is not None)))
+    source, names = with_columns(
+        source, {"weights": weights, "frequency": frequency, "time": time, "unit": unit} | clusters
+    )
+    distinct = tuple(dict.fromkeys(name for name in names[4:] if name is not None))
+    return source, Roles(names[0], names[1], distinct, names[2], names[3])
 
 
 def _ways(source: Source, cluster: Any) -> list[Any]:
@@ -90,7 +95,7 @@ def open_more(terms: Terms, more: Any, y: Any, weights: Any, frequency: Any, clu
     source = open_table(more) if y is None else open_arrays(more, y, terms.predictors, spec.responses or responses)[0]
     source, given = with_roles(source, weights, frequency, cluster)
     fitted = {"weights": spec.weights, "frequency": spec.frequency, "cluster": spec.clusters}
-    for (option, old), new in zip(fitted.items(), given, strict=True):
+    for (option, old), new in zip(fitted.items(), given, strict=False):
         was_array = bool(old) and (old if isinstance(old, str) else old[-1]).startswith("(")  # type: ignore[index]
         if (new and new != old) or (was_array and not new):
             needed = "an array for the new rows" if was_array else f"the column {old!r}" if old else "none"

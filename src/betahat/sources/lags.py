@@ -1,33 +1,91 @@
-"""Columns from earlier rows, which `lag` and `diff` read as they would any other."""
+"""Each row's series and period, and columns from earlier periods, which `lag` and `diff` read as they would any other.
+
+The rows may come in any order, so these columns are held whole. No others are.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, Column, Labels, Request, take
+from betahat.columns import MISSING, Column, Labels, Request, by_code, is_missing, labels_of, level_text, take
 from betahat.core.block import Array
+from betahat.errors import BetahatError
 from betahat.formula.syntax import lag_of
+from betahat.formula.terms import PERIOD, SERIES
 from betahat.sources.base import Source
 from betahat.sources.combined import attach
 from betahat.sources.containers.values import Values
+from betahat.sources.periods import Clock, periods_of
 
 
-def with_lags(source: Source, names: Sequence[str]) -> Source:
-    """With each of these that is a lag. Only the lagged columns are held in memory."""
+class Timeline(NamedTuple):
+    """Arrays run over all the rows, with NaN where the unit or the time is missing."""
+
+    series: Array
+    periods: Array
+    clock: Clock | None
+    repeat: str  # a unit and time that two rows share, in words
+
+    @staticmethod
+    def of(source: Source, time: str | None, unit: str | None, clock: Clock | None = None) -> Timeline:
+        """New rows are given the fit's `clock`."""
+        source.require_order("time= or unit=")
+        names = tuple(dict.fromkeys(name for name in (time, unit) if name is not None))
+        columns = {name: labels_of(own) for name, own in source.whole(Request(names, frozenset(names))).items()}
+        codes = np.zeros(len(columns[names[0]].codes), np.int32) if unit is None else columns[unit].codes
+        series = np.where(codes == MISSING, np.nan, codes)
+        if time is None:
+            order, periods = np.argsort(codes, kind="stable"), np.empty(len(codes))
+            periods[order] = np.arange(len(codes)) - codes[order].searchsorted(codes[order])
+            return Timeline(series, periods, None, "")
+        clock, counts = periods_of(time, columns[time], source.column_type(time), clock)
+        found = Timeline(series, by_code(counts, columns[time].codes, np.nan), clock, "")
+        ordered = np.sort(keys := found.keys())
+        if not len(twice := np.flatnonzero(ordered[1:] == ordered[:-1])):
+            return found
+        first, second = np.flatnonzero(keys == ordered[twice[0]])[:2].tolist()
+        labels = {name: own.with_iso_dates(source.column_type(name).zone) for name, own in reversed(columns.items())}
+        shared = " and ".join(
+            f"{name} {level_text(own.labels.tolist()[own.codes[first]])}" for name, own in labels.items()
+        )
+        return found._replace(repeat=f"Rows {first + 1:,} and {second + 1:,} both have {shared}.")
+
+    def keys(self) -> Array:
+        return self.series * (np.nanmax(self.periods, initial=0) + 1) + self.periods
+
+    def require_distinct(self, has_unit: bool) -> None:
+        if self.repeat:
+            way_out = (
+                "Each unit may have one row for each time." if has_unit else "If there are several series, give unit=."
+            )
+            raise BetahatError(f"{self.repeat} {way_out}")
+
+    def earlier_rows(self, periods: int) -> Array:
+        """Of the same series, or `MISSING`."""
+        order = np.argsort(keys := self.keys())
+        found = np.empty_like(order)
+        found[order] = order[keys[order].searchsorted(keys[order] - periods).clip(max=len(keys) - 1)]
+        return np.where((keys[found] == keys - periods) & (self.series[found] == self.series), found, MISSING)
+
+    def columns(self) -> dict[str, Array]:
+        return {SERIES: self.series, PERIOD: self.periods}
+
+
+def with_lags(source: Source, names: Sequence[str], timeline: Timeline | None) -> Source:
+    """With each of these that is a lag. Without a timeline, the rows are one series in order."""
     wanted = {name: lag_of(name) for name in names if lag_of(name)[1] and not source.has(name)}
     if not wanted:
         return source
-    source.require_order("lag() and diff()")
+    source.require_order("lag() or diff()")
     columns = source.whole(Request(tuple(dict.fromkeys(base for base, _ in wanted.values()))))
-    lagged = {}
-    for name, (base, periods) in wanted.items():
-        rows = len(getattr(columns[base], "codes", columns[base]))
-        earlier = np.arange(rows) - periods
-        earlier[(earlier < 0) | (earlier >= rows)] = MISSING
-        lagged[name] = Values(source.column_type(base), _from_rows(columns[base], earlier))
-    return attach(source, lagged)
+    rows = len(is_missing(next(iter(columns.values()))))
+    timeline = timeline or Timeline(np.zeros(rows), np.arange(rows) * 1.0, None, "")
+    earlier = {periods: timeline.earlier_rows(periods) for periods in {periods for _, periods in wanted.values()}}
+    lagged = {name: _from_rows(columns[base], earlier[periods]) for name, (base, periods) in wanted.items()}
+    return attach(source, {name: Values(source.column_type(wanted[name][0]), own) for name, own in lagged.items()})
 
 
 def _from_rows(column: Column, rows: Array) -> Column:

@@ -14,6 +14,7 @@ from betahat.checks.search.spread_pattern import Profile, height_at
 from betahat.checks.thresholds import ENOUGH_DF_FOR_SPREAD
 from betahat.columns import level_text
 from betahat.core.block import Array
+from betahat.inference.covariance import spread_kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,9 @@ def check_homoscedasticity(trials: Trials) -> Finding:
     is_evened = rescaled is not None and rescaled.pattern.unevenness < pattern.unevenness / 2
     remedy = trials.new_formula if is_evened else None
     found = Homoscedasticity("ok", figures, remedy, tuple(columns), allowed_for=True, places=ends, span=span)
-    if trials.model.covariance.kind != "classical" or not trials.widens(robust := trials.robust({"cov": "HC3"})):
+    if trials.model.covariance.kind != "classical" or not trials.widens(
+        robust := trials.robust({"cov": spread_kind(trials.model)})
+    ):
         return found
     dependent = trials.found["independence"].remedy
     robust = dependent if dependent and dependent.intervals else robust

@@ -25,7 +25,8 @@ from betahat.checks.thresholds import (
     alarm_level,
 )
 from betahat.core.block import Array
-from betahat.inference.sandwich import default_lags
+from betahat.fitting.model import Model
+from betahat.inference.series import default_lags
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,10 +87,10 @@ def dependence(trials: Trials, diagnosis: Diagnosis) -> Finding:
                 break
     if not is_serial:
         return found
-    if model.covariance.lags or (sample.clusters and _is_within(clean, sample.clusters, level)):
+    if model.covariance.lags is not None or (sample.clusters and _is_within(clean, sample.clusters, level)):
         return replace(found, status="ok", allowed_for=True)
-    can_take_hac = sample.is_series and "frequency" not in trials.options
-    return replace(found, status="problem", errors=_hac(model.n, correlation) if can_take_hac else None)
+    can_take_hac = (sample.is_series or model.spec.unit is not None) and "frequency" not in trials.options
+    return replace(found, status="problem", errors=_hac(model, correlation) if can_take_hac else None)
 
 
 def _groups_that_share(clean: Refit, level: float) -> list[tuple[str, Array, float, float]]:
@@ -133,9 +134,11 @@ def _serial_correlation(refit: Refit, follows: Array) -> tuple[float, float]:
     return (found - expected) / (1 - found * expected), math.erfc(z / math.sqrt(2))
 
 
-def _hac(n: int, correlation: float) -> dict[str, Any]:
+def _hac(model: Model, correlation: float) -> dict[str, Any]:
     """With Andrews' (1991) bandwidth for Bartlett's weights and errors of this first-order correlation."""
-    kept = min(abs(correlation), 0.97)
+    if model.spec.unit is not None:
+        return {"cov": "HAC"}
+    n, kept = model.n, min(abs(correlation), 0.97)
     lags = max(default_lags(n), min(n // 4, math.ceil(1.1447 * (n * (2 * kept / (1 - kept * kept)) ** 2) ** (1 / 3))))
     return {"cov": "HAC", "lags": lags}
 

@@ -19,6 +19,7 @@ from betahat.checks.thresholds import (
     WRONG_SCALE,
 )
 from betahat.core.block import Array
+from betahat.core.block_matrix import as_dense
 from betahat.fitting.passes import FULL_LEVERAGE
 from betahat.inference.deletion import coefficients_without
 
@@ -57,7 +58,7 @@ def check_influence(trials: Trials) -> Finding:
     if not len(places):
         return _nothing(trials)
     rows, (moves, shrinkage) = tuple(drawn.positions[places].tolist()), _moves(trials, places)
-    figures = {"largest_move": moves[0].standard_errors, "sigma_ratio": shrinkage}
+    figures = {"largest_move": moves[0].standard_errors if moves else 0.0, "sigma_ratio": shrinkage}
     found = Influence("problem", figures, odd=rows[: len(odd)], lone=rows[len(odd) :], moves=moves, distance=distance)
     bent = diagnosis.or_curved and diagnosis.or_curved.steps[0].bent
     found = replace(found, or_curved=bent.label if bent else "", is_complete=drawn.complete)
@@ -82,10 +83,11 @@ def _in_own_fit(whole: Residuals, entries: Array, least: float = 2.0) -> tuple[A
 def _pair(trials: Trials) -> Array:
     """Two rows with unusual predictors that pull a slope the same way, by more than chance allows such rows."""
     model, sample, clean = trials.model, trials.sample, trials.diagnosis.clean
+    slopes = model.design.slopes[~model.design.is_absorbed[model.design.slopes]]
     far = np.flatnonzero((clean.leverage > 2 * clean.leverage[clean.inside].mean()) & (clean.leverage < 0.5))
-    if clean.df < ENOUGH_DF or not 2 <= len(far) <= 2 * EXTREME_ROWS or not len(slopes := model.design.slopes):
+    if clean.df < ENOUGH_DF or not 2 <= len(far) <= 2 * EXTREME_ROWS or not len(slopes):
         return far[:0]
-    pulls = sample.coordinates.take(far).along(model.contrasts[slopes]) * sample.residual[far]
+    pulls = sample.coordinates.take(far).along(as_dense(model.contrasts[slopes])) * sample.residual[far]
     pulls *= (sample.root_weight[far] ** 2 / (1 - clean.leverage[far])) / model.classical.unit_se[slopes, None]
     ranked = np.sort(np.nan_to_num(pulls))
     side, slope = np.unravel_index(
@@ -103,7 +105,7 @@ def _nothing(trials: Trials) -> Finding:
     cooks, unchecked = np.nan_to_num(drawn.cooks_d), int((drawn.leverage > FULL_LEVERAGE).sum())
     worst, status = np.array([cooks.argmax()]), all_clear(model.df_resid)
     found = Influence(status, {"cooks_d": float(cooks.max())}, unchecked=unchecked, is_complete=drawn.complete)
-    moves = _moves(trials, worst)[0] if cooks.max() * model.rank >= NOTABLE_MOVE**2 else ()
+    moves = _moves(trials, worst)[0] if model.rank and cooks.max() * model.parameters >= NOTABLE_MOVE**2 else ()
     if moves and moves[0].standard_errors >= NOTABLE_MOVE:
         return replace(found, odd=tuple(drawn.positions[worst].tolist()), moves=moves)
     return found
@@ -115,5 +117,5 @@ def _moves(trials: Trials, places: Array) -> tuple[tuple[Move, ...], float]:
     root = np.sqrt(drawn.frequency[places] * drawn.weights[places])
     rows, residual = drawn.coordinates.take(places).scaled(root), drawn.unit_residual[places] * root
     new, size, shrinkage = coefficients_without(model, rows, residual, drawn.frequency[places].sum())
-    order = [j for j in np.argsort(-size, kind="stable")[:_MOST_MOVES] if not model.aliased[j]] or [0]
+    order = [j for j in np.argsort(-size, kind="stable")[:_MOST_MOVES] if not model.aliased[j]] or [0][: len(size)]
     return tuple(Move(model.names[j], float(model.coef[j, 0]), float(new[j]), float(size[j])) for j in order), shrinkage

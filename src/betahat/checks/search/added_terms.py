@@ -108,7 +108,7 @@ def _bends(refit: Refit, predictor: Predictor) -> Iterator[tuple[Addition, float
     spline = f"ns({predictor.node.text}, df="
     # The formula may lack the straight line itself, or the constant.
     yield _step(sample, plain if predictor.node.kind in ("name", "call") else f"I{plain}"), 0.5
-    if not sample.model.centred:
+    if not sample.model.has_constant:
         yield Addition("1", np.ones((1, sample.count))), 0.5
     yield _step(sample, f"I({base}^2)", predictor), 1.0
     for shape in rescalings(sample, predictor):

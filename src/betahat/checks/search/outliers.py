@@ -76,11 +76,11 @@ def find_outliers(sample: DiagnosticSample, fit: Residuals, or_dominant: bool = 
     if df < 3:
         return Outliers(*np.empty((4, 0), np.intp))
     # Half of the chance of a false alarm goes where an outlier would do harm.
-    bars = alarm_level(OUTLIER_LEVEL, df) * (1 / sample.model.n + leverage / sample.model.rank) / 2
+    bars = alarm_level(OUTLIER_LEVEL, df) * (1 / sample.model.n + leverage / sample.model.parameters) / 2
     count, free = min(EXTREME_ROWS, df // 8), leverage < FULL_LEVERAGE
     dominant = np.full(sample.count, np.inf)
     if or_dominant and df >= ENOUGH_DF:
-        dominant = np.sqrt(DOMINANT * max(sample.model.rank, 2.5) * (1 - leverage) / leverage)
+        dominant = np.sqrt(DOMINANT * max(sample.model.parameters, 2.5) * (1 - leverage) / leverage)
     odd = (fit.coordinates.within().leverage(), np.abs(fit.whole.residual))
     out = np.unique([np.argsort(-score * free)[:count] for score in odd])
     most = min(df // 3 + 1, EXTREME_ROWS + 1 if sample.is_piled else MOST_OUTLIERS)
@@ -175,7 +175,7 @@ def _those_that_matter(sample: DiagnosticSample, fit: Residuals, state: Deletion
     gaps = np.flatnonzero((ladder[:-1] >= STRAY_GAP[long_tailed] * ladder[1:]) & (ladder[:-1] >= LEAST_STRAY))
     stray = np.arange(len(out)) <= gaps.max(initial=-1)
     # With many coefficients some row always moves one, so the bar rises to a Cook's distance of one half.
-    bar = max(LEAST_PULL[long_tailed] ** 2, sample.model.rank / 2)
+    bar = max(LEAST_PULL[long_tailed] ** 2, sample.model.parameters / 2)
     pulls, hat = t[out] ** 2 * (state.variance[out] - 1), fit.coordinates.take(out).hat_rows(np.arange(len(out)))
     # Among long tails some rows are always far out, so only the furthest count together, and each must pull.
     missed = state.residual[out] * (some := (t[out] >= LEAST_STRAY) & (pulls >= 1) if long_tailed else t[out] > 0)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
 from betahat.inference.intervals import Intervals
@@ -34,6 +35,8 @@ class Derivation(Page):
 
 def derive(model: Model, rows: DataPass | None, new: Source | None, intervals: Intervals | None) -> Derivation:
     """Work through a fit, and through its prediction for the first of the `new` rows."""
+    if not model.names:
+        raise BetahatError("The model has only fixed effects, so there is no coefficient to derive.")
     page = Context(model, rows)
     for step in (model_step, loss_step, solution_steps, residual_step, verification_step, meaning_step, error_step):
         step(page)

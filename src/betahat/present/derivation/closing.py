@@ -52,7 +52,7 @@ def _residual_table(page: Context, look: SecondLook) -> None:
     fitted = [unless_rounding(Fraction(y) - e, y) for y, e in zip(listed.response, residuals, strict=True)]
     squares = [Fraction(weight) * e * e for weight, e in zip(listed.weights, residuals, strict=True)]
     page.record(rows=listed.positions, fitted=fitted, residuals=residuals, residual_sum=look.residual_sum)
-    total = "0" if page.model.centred else _residual_sum(page, look)
+    total = "0" if page.model.has_constant else _residual_sum(page, look)
     table = [
         ("$y_i$", column_figures(listed.response, page.y_extra), ""),
         (r"$\hat{y}_i$", column_figures(fitted, page.y_extra), ""),
@@ -74,7 +74,12 @@ def _r_squared(page: Context) -> None:
     against += f"and always predicting the mean scored {figure(sums.sse_of_mean)}."
     if math.isnan(r2):
         return page.say("# As $y$ does not vary, there is nothing to explain and $R^2$ is undefined.", against)
-    if page.model.centred:
+    if page.terms.effects:
+        page.say(
+            "# The share of that which the predictors remove is the within $R^2$:",
+            f"The effects alone scored {figure(sums.sse_of_zero)}.",
+        )
+    elif page.model.centred:
         page.say("# $R^2$ is the share of the mean's loss that the model removes:", against)
     else:
         why = "A model with no constant need not beat the mean, so its $R^2$ is uncentred."
@@ -87,6 +92,8 @@ def _r_squared(page: Context) -> None:
 
 def _balance(page: Context) -> None:
     residuals = "weighted residuals" if page.weighted else "residuals"
+    if page.terms.effects:
+        return page.say(f"The {residuals} sum to zero within every level of each fixed effect.")
     if not page.model.centred:
         found = "" if page.second_look is None else f" (here they sum to {_residual_sum(page, page.second_look)})"
         lost = f"With no intercept, nothing makes the {residuals} sum to zero#, or the fit pass through the means."

@@ -36,7 +36,7 @@ class Context:
     def __init__(self, model: Model, rows: DataPass | None) -> None:
         self.model, self.terms, self.names, self.sums = model, model.terms, model.names, ExactSums(model)
         self.k, self.y = len(self.names), self.sums.response
-        self.coef, self.se, self.r2 = model.coef[:, 0], model.se[:, 0], float(model.r2[0])
+        self.coef, self.se, self.r2 = model.coef[:, 0], model.se[:, 0], float(model.solution.r2[0])
         self.weighted, self.is_robust = bool(self.terms.weight_columns), model.covariance.kind != "classical"
         self.is_line = self.k == 2 and self.terms.intercept and not model.aliased.any()
         self.is_single = self.k == 1 and not model.aliased.any()

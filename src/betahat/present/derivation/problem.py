@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from betahat.errors import listing
 from betahat.formula.syntax import unwrapped
 from betahat.formula.terms import ModelSpec, variable_label
-from betahat.present.account import baseline_lines, column_notes, rows_line, units_and_weights
+from betahat.present.account import baseline_lines, column_notes, effect_lines, rows_line, units_and_weights
 from betahat.present.derivation.context import Context
 from betahat.present.derivation.figures import figure
 from betahat.present.document import Grid
@@ -16,6 +16,8 @@ _MOST_FACTORS = 3
 
 def model_step(page: Context) -> None:
     """The symbols, and what the formula did to the columns."""
+    if page.terms.effects:
+        _effects_step(page)
     page.step("The model")
     names = "Write $y$ for the response, #, and $x$ for the predictor, #."
     if page.is_line:
@@ -38,6 +40,20 @@ def model_step(page: Context) -> None:
         notes.append("A saved model holds its sums but no rows, so the tables of rows are left out.")
     notes.append("Numbers are rounded as they are printed, so a pencil's last digit may differ.")
     page.say(" ".join("#" * len(notes)), *notes)
+
+
+def _effects_step(page: Context) -> None:
+    page.step("Taking out the fixed effects")
+    method = "That is each value less the mean of its level."
+    if len(page.terms.effects) > 1:
+        method = "With several factors, the effects solve equations that make what is left average zero in every level."
+    page.say(
+        "# A column of 0s and 1s for each level would give the same slopes as this shortcut, by the theorem of Frisch, "
+        "Waugh and Lovell: fit the response and each predictor on the levels alone, and keep what is left. #",
+        *effect_lines(page.model.design),
+        method,
+    )
+    page.say("From here on, $x$ and $y$ stand for what is left, which averages zero and so needs no intercept.")
 
 
 def _several_columns(page: Context) -> None:

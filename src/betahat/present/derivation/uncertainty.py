@@ -34,6 +34,11 @@ _MEATS = {
         " The sum is over pairs of rows; $a_{ij}$ is 1 for a row with itself, and falls in a straight line to 0 "
         "just past the last lag.",
     ),
+    "DK": (
+        r"\frac{T}{T − 1} × \frac{n − 1}{n − k} Σ a_{st} U_s~U_t^T",
+        " $U_t$ is the sum of the scores in period $t$, of $T$ periods; $a_{st}$ is 1 for a period with itself, and "
+        "falls in a straight line to 0 just past the last lag.",
+    ),
     "CR1": (
         r"\frac{G}{G − 1} × \frac{n − 1}{n − k} Σ U_j~U_j^T",
         " $U_j$ is the sum of the scores in cluster $j$, of $G$ clusters. Two-way clustering adds each way's $M$ "
@@ -60,8 +65,8 @@ def error_step(page: Context) -> None:
     page.record(sigma=page.sigma, classical_se=[page.classical_se(j) or math.nan for j in page.shown])
     noise = "the noise in a row of weight 1" if model.spec.weights else "the noise"
     words = "Other rows would have given other coefficients. To say by how much, first estimate $s$, the size of #."
-    counts = "Of the $n = #$ observations, the coefficients use up $k = #$, and the rest are degrees of freedom:"
-    page.say(f"{words} {counts}", noise, f"{model.n:,}", f"{model.rank:,}")
+    counts = "Of the $n = #$ observations, the coefficients# use up $k = #$, and the rest are degrees of freedom:"
+    page.say(f"{words} {counts}", noise, f"{model.n:,}", " and effects" * bool(model.effects), f"{model.parameters:,}")
     values = figure(page.sums.sse), f"{model.df_resid:,}", figure(page.sigma)
     page.show(r"s = \sqrt{\frac{SSE}{n − k}} = \sqrt{\frac{#}{#}} = #", *values)
     _classical_errors(page)
@@ -158,9 +163,9 @@ def _substituted(page: Context, row: Array, offset: Array | None, prediction: fl
     if rest:
         terms.append((page.in_y(math.fsum(page.coef[rest] * row[rest])), None))
         added.append(f"the sum of {counted(len(rest), 'more term')}")
-    if offset is not None:
-        terms.append((page.in_y(float(offset[0])), None))
-        added.append("the offset")
+    if offset is not None or page.terms.effects:
+        terms.append((page.in_y(prediction - math.fsum(page.coef[active] * row[active])), None))
+        added.append("what the fixed effects give the response" if page.terms.effects else "the offset")
     given = f", with {', '.join(f'{page.names[j]} = {value}' for j, value in values.items())}," if values else ""
     more = f", and add {' and '.join(added)}" if added else ""
     answer = result(prediction, page.in_y(prediction))
@@ -173,7 +178,10 @@ def _mean_error(page: Context, row: Array, mean: Mapping[str, float]) -> float:
     se = (mean["high"] - mean["low"]) / 2 / float(t_critical(0.95, page.model.covariance.common_df))
     page.record(prediction_se=se)
     page.say("Two things make it uncertain. First, the fit itself may be a little off there:")
-    if page.is_robust:
+    if page.terms.effects:
+        page.show(r"SE(\hat{y}) = \sqrt{x^T~V~x + s^2 h} = #", figure(se))
+        page.say("$V$ is the coefficients' covariance, and $s^2 h$ the variance of the row's effects.", tone="quiet")
+    elif page.is_robust:
         page.show(r"SE(\hat{y}) = \sqrt{x^T~V~x} = #", figure(se))
     elif page.is_line:
         left = r"SE(\hat{y}) = s \sqrt{\frac{1}{N} + \frac{(x − \bar{x})^2}{S_{xx}}}"

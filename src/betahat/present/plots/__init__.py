@@ -14,10 +14,12 @@ from betahat.present.plots.canvas import Picture, finished, footnote
 from betahat.present.plots.check_panels import PANELS, check_picture, checks_picture
 from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.effects import fit_picture, partial_picture
+from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
 from betahat.present.verdicts import Checks
 
 _OF_MODEL: dict[str, Callable[[Model], Picture]] = {"coefficients": coefficient_picture, "loss": loss_picture}
+_OF_MODEL["event"] = event_picture
 _OF_ROWS: dict[str, Callable[[Checks], Picture]] = {"checks": checks_picture, "fit": fit_picture}
 _OF_ROWS |= {"partial": partial_picture} | {name: partial(check_picture, name) for name in PANELS}
 _ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
@@ -35,9 +37,10 @@ def needs_rows(kind: str, path: PathLike | None) -> bool:
 
 def plot(kind: str, model: Model, checks: Checks | None) -> Picture:
     """With a footnote on what the fit left out, and for coefficients on what they are measured from."""
-    figure = _OF_MODEL[kind](model) if checks is None else _OF_ROWS[kind](checks)
+    is_only_event = kind == "coefficients" and list(model.terms) == [event_term(model)]
+    figure = _OF_MODEL["event" if is_only_event else kind](model) if checks is None else _OF_ROWS[kind](checks)
     lines = [rows_line(model.counts)] if model.counts.used < model.counts.rows else []
-    lines += [*column_notes(model.design), *(conventions(model.design) if kind == "coefficients" else ())]
+    lines += [*column_notes(model.design), *(conventions(model.design) if kind in ("coefficients", "event") else ())]
     wrapped = textwrap.wrap(visible(" ".join(lines)), round(15 * figure.get_figwidth()), max_lines=4, placeholder=" …")
     footnote(figure, "\n".join([*filter(None, [figure.get_supxlabel()]), *wrapped]))
     return finished(figure)

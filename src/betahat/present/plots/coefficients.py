@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.formatting import digits_for, number
 from betahat.present.plots import canvas
@@ -14,6 +15,8 @@ _MOST_DISPARITY = 20  # between columns' spreads, past which their coefficients 
 def coefficient_picture(model: Model, width: float = 7.0) -> Picture:
     """A line per coefficient. The intercept, whose scale is its own, is shown only if it is alone."""
     design, table = model.design, model.estimates()
+    if not model.names:
+        raise BetahatError("The model has only fixed effects, so there is no coefficient to draw.")
     every = np.arange(int(design.terms.intercept and len(model.names) > 1), len(model.names))
     shown = np.sort(every[np.argsort(-np.nan_to_num(np.abs(table["t"][every])), kind="stable")[:_MOST_SHOWN]])
     # A level's coefficient is already in the response's units.

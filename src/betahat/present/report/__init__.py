@@ -25,6 +25,7 @@ from betahat.present.plots.canvas import Picture, finished
 from betahat.present.plots.check_panels import PANELS, badge, check_picture
 from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.effects import fit_picture, partial_names, partial_picture
+from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
 from betahat.present.predictions import predictions
 from betahat.present.summary import coefficient_parts, fitted_equation, notes, quality_lines
@@ -74,7 +75,8 @@ def _image(figure: Picture, description: str) -> Image:
 def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
     model, statuses = checks.model, {verdict.status for verdict in checks.values()}
     intervals = checks.diagnostics.intervals()
-    partials = partial_names(checks, _MOST_PARTIALS) if len(model.terms.predictors) > 1 else []
+    partials = partial_names(checks, _MOST_PARTIALS) if model.terms and len(model.terms.predictors) > 1 else []
+    along = event_picture if event_term(model) else coefficient_picture
     loss = _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked") if model.rank else None
     return {
         "version": __version__,
@@ -86,7 +88,7 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "next_step": checks.next_step and [Paragraph(checks.next_step.advice), *_applying(checks, checks.next_step)],
         "figures": {
             "Observations": f"{model.n:,}",
-            "R²" if model.centred else "Uncentred R²": share(model.r2[0]),
+            "R²" if model.has_constant else "Uncentred R²": share(model.r2[0]),
             "Typical error" if model.spec.weights is None else "Typical error at weight 1": number(model.sigma[0]),
         },
         "equation_terms": re.split(r" (?=[-+] [\d.])", fitted_equation(model)),
@@ -96,12 +98,14 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "predictions": [] if new is None else _predictions(intervals, new),
         "fit_images": [
             _image(fit_picture(checks, _HALF_WIDTH), "The data with the fit and its two bands"),
-            _image(coefficient_picture(model, _HALF_WIDTH), "The coefficients with their intervals"),
+            *([_image(along(model, _HALF_WIDTH), "The coefficients with their intervals")] if model.names else ()),
         ],
         "partial_images": [_image(partial_picture(checks, [own]), f"Partial residuals for {own}") for own in partials],
         "all_partials": len(partials) == len(model.terms.predictors),
         "loss_image": loss,
-        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, intervals).steps,
+        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, intervals).steps
+        if model.names
+        else [],
     }
 
 

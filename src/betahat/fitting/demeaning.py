@@ -1,0 +1,132 @@
+"""Learning a design's fixed effects, correcting them where digits were lost, and reading them off a fit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from betahat.core.double import rounded
+from betahat.core.level_system import LevelSystem
+from betahat.core.moments import safe_scale
+from betahat.core.solving import EPS, Solution
+from betahat.core.threads import one_blas_thread
+from betahat.errors import BetahatError, listing
+from betahat.fitting.learning import no_usable_row
+from betahat.fitting.level_sums import LevelSums, without_singletons
+from betahat.fitting.model import Model
+from betahat.formula.design import Design
+from betahat.formula.effects import Effects, dummies_rank
+from betahat.limits import MOST_EFFECT_CELLS
+from betahat.sources.base import Source
+
+_CHUNK_CELLS = 2**23
+_FEW_LEVELS, _MOST_DENSE_LEVELS, _MOST_DENSE_CELLS, _MOST_DENSE_WORK = 60, 400, 4e6, 3e7
+
+
+def _level_sums(design: Design, source: Source) -> LevelSums:
+    most = max(1024, _CHUNK_CELLS // (design.layout.width + 4))
+    fold = partial(LevelSums.of, design, design.effects is None)
+    return source.fold(fold, design.terms.fit_request._replace(chunk_rows=most))
+
+
+def with_effects(design: Design, source: Source) -> Design:
+    """One pass. Singletons stay in the equations, since their own effects fit them exactly and so change no other."""
+    sizes, inputs = list(map(len, design.effect_levels)), design.layout.inputs
+    if sum(sizes) * inputs > MOST_EFFECT_CELLS:
+        raise BetahatError(
+            f"{sum(sizes):,} levels for each of {inputs:,} columns pass the limit of {MOST_EFFECT_CELLS:,} effects. "
+            "Put any large factor after the |, or leave terms out."
+        )
+    found = _level_sums(design, source)
+    if (scale := safe_scale(found.largest)) is not None:
+        found = _level_sums(design := replace(design, scale=tuple(scale.tolist())), source)
+    tables, pairs, squares = found.written_out(sizes), found.pair_weights(), found.squares
+    weights, counts = ([own[:, inputs + place].copy() for own in tables] for place in (0, 1))
+    rows, others = counts[0].sum(), sum(sizes[1:])
+    if not rows:
+        raise no_usable_row(design.terms, source)
+    kept, singletons = [own > 0 for own in counts], 0
+    if design.terms.spec.drops_singletons:
+        kept, singletons = without_singletons(counts, [own[:, inputs + 2 :] for own in tables])
+    if singletons == rows:
+        names = listing(levels.name for levels in design.effect_levels)
+        raise BetahatError(f"Every row is alone in a level of {names}, so the effects fit it exactly. Absorb fewer.")
+    is_small = others <= _FEW_LEVELS or (others <= _MOST_DENSE_LEVELS and rows * others <= _MOST_DENSE_WORK)
+    system = LevelSystem(weights, pairs, is_small and sizes[0] * others <= max(_MOST_DENSE_CELLS, 2 * rows))
+    sums, found, tables = [own[:, :inputs].copy() for own in tables], None, []  # type: ignore[assignment]
+    with one_blas_thread:
+        effects, left, errors = system.solve(sums, squares)
+        components = {pair: system.components(*pair) for pair in combinations(range(len(sizes)), 2)}
+    rank = system.rank() if len(sizes) > 2 else None
+    rank = rank or dummies_rank(range(len(sizes)), [own > 0 for own in weights], components)
+    errors += EPS * np.sqrt(squares * rows / sizes[-1]) / 8  # of adding up the largest levels
+    learned = Effects(
+        [effects],
+        weights,
+        kept,
+        components,
+        int(rank) - singletons,
+        singletons,
+        np.sqrt(squares),
+        errors,
+        squares == 0,
+        system,
+    )
+    design = replace(design, effects=learned)
+    return corrected(design, source) if (left < 1e-9 * squares).any() else design
+
+
+def corrected(design: Design, source: Source) -> Design:
+    """One more pass, over what the effects leave, formed in double-double. It shows which inputs they absorb."""
+    effects, inputs = design.effects, design.layout.inputs
+    assert effects is not None and effects.system is not None
+    # As the equations have the singletons, so must the sums.
+    every = replace(effects, rounds=[*effects.rounds, [0 * own for own in effects.rounds[0]]], singletons=0)
+    found = _level_sums(replace(design, effects=every), source)
+    sums = [own[:, :inputs].copy() for own in found.written_out(effects.system.sizes)]
+    with one_blas_thread:
+        tables, left, errors = effects.system.solve(sums, found.squares)
+    is_absorbed = left <= np.square(4 * design.selection.eps[1:] * effects.norms) + 100 * EPS * found.squares
+    better = replace(effects, rounds=[*effects.rounds, tables], errors=errors * ~is_absorbed, is_absorbed=is_absorbed)
+    return replace(design, effects=better)
+
+
+def demeaning_error(design: Design, solution: Solution) -> float:
+    """How far the errors of the effects may move a row's coordinates or residual, beside their usual sizes."""
+    assert design.effects is not None
+    errors = np.append(0.0, design.effects.errors)
+    own, responses = errors[design.selection.chosen], errors[design.layout.regressors :]
+    moved = (np.linalg.norm(own[:, None] * rounded(solution.slopes), axis=0) + responses) / np.sqrt(solution.sse)
+    turned = np.linalg.norm(own[:, None] * rounded(solution.r_inverse), axis=0)
+    return float(max([0.0, *turned, *moved[solution.sse > 0]]))
+
+
+def effect_columns(model: Model) -> dict[str, Any]:
+    """In the formula's order. Each factor but the first has its first level at zero, in each connected set."""
+    design, effects = model.design, model.design.effects
+    if effects is None:
+        raise BetahatError("The model has no fixed effects. Name them after a bar, as in 'y ~ x | firm + year'.")
+    weights = np.zeros((design.layout.width, model.responses))
+    weights[design.selection.chosen] = -rounded(model.solution.slopes)
+    weights[design.layout.regressors :] = np.eye(model.responses)
+    values = [
+        sum(own @ weights[1:] for own in tables) * design.response_units for tables in zip(*effects.rounds, strict=True)
+    ]
+    first, *others = order = design.effects_in_order
+    for factor in others:
+        sets = effects.components[min(first, factor), max(first, factor)][:: 1 if first < factor else -1]
+        numbers, places = np.unique(sets[1][effects.kept[factor]], return_index=True)
+        origins = np.zeros((max(own.max() for own in sets) + 1, model.responses))
+        origins[numbers] = values[factor][effects.kept[factor]][places]
+        values[first], values[factor] = values[first] + origins[sets[0]], values[factor] - origins[sets[1]]
+    levels = [(design.effect_levels[factor], effects.kept[factor]) for factor in order]
+    columns = {
+        "factor": np.array([own.name for own, _ in levels], object).repeat([kept.sum() for _, kept in levels]),
+        "level": np.array([text for own, kept in levels for text in own.texts(kept)], object),
+    }
+    estimates = np.concatenate([values[factor][effects.kept[factor]] for factor in order])
+    return {name: np.tile(own, model.responses) for name, own in columns.items()} | {"estimate": estimates.T.ravel()}

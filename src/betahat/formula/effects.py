@@ -1,0 +1,128 @@
+"""Fixed effects, as learned from all the rows: for each level, what to take from each column of the design.
+
+What is left of the columns is fitted as any others are, which by the Frisch-Waugh-Lovell theorem gives the same slopes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from betahat.core.block import Array, Block
+from betahat.core.double import Double, Number, rounded
+from betahat.core.lazy import cached_property
+from betahat.limits import MOST_LEVERAGE_CELLS, MOST_LEVERAGE_LEVELS
+
+if TYPE_CHECKING:
+    from betahat.core.level_system import LevelSystem
+
+Tables = Sequence[Array]  # per factor: levels × columns
+_SLAB_CELLS = 2**19
+
+
+def summed(tables: Tables, codes: Sequence[Array]) -> Array:
+    """Rows × columns: the total of each row's levels' entries."""
+    total, *more = (table.take(own, axis=0) for table, own in zip(tables, codes, strict=True))
+    for part in more:
+        total += part
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """Sequences run over the factors, the largest first."""
+
+    rounds: Sequence[Tables]  # the effects on each input; then, where float64 lost too much, their corrections
+    weights: Sequence[Array]  # of each level
+    kept: Sequence[Array]  # the levels that have rows, once singletons are dropped
+    components: Mapping[tuple[int, int], tuple[Array, Array]]  # for two factors, the connected set of each level
+    rank: int  # of the dummies, in the rows used
+    singletons: int  # rows
+    norms: Array  # of each input, before its effects are taken out
+    errors: Array  # the length of what may be wrong in each input's effects
+    is_absorbed: Array  # whether they leave nothing of it
+    system: LevelSystem | None  # a saved model has it only if it is small
+    insists: bool = False  # on exact leverages, though they are costly
+
+    @property
+    def is_refined(self) -> bool:
+        return len(self.rounds) > 1
+
+    def taken_from(self, block: Block, codes: Sequence[Array], precise: bool) -> Block:
+        """A block of new rows has only the first inputs. Only fitted rows are sure to be nothing in absorbed ones."""
+        count = block.layout.inputs
+        values: Number = np.empty((block.rows, count))
+        for index in range(count):
+            values[:, index] = block.column(index)
+        if precise or self.is_refined:
+            values = Double(values)
+            for index, low in block.low_parts.items():
+                values.low[:, index] = low
+        for tables in self.rounds:
+            for table, own in zip(tables, codes, strict=True):
+                values -= table.take(own, axis=0)[:, :count]
+        if block.layout.responses and self.is_absorbed.any():
+            values[:, self.is_absorbed] *= 0.0
+        low_parts = dict(enumerate(values.low.T)) if precise and isinstance(values, Double) else {}
+        return replace(block, panels=[rounded(values)], low_parts=low_parts)
+
+    def of_inputs(self, inputs: slice, codes: Sequence[Array]) -> Array:
+        """Inputs × rows: the sum of each row's effects."""
+        return reduce(np.add, (summed([own[:, inputs] for own in tables], codes) for tables in self.rounds)).T
+
+    def are_connected(self, codes: Sequence[Array]) -> Array:
+        """Whether the data can tell the sum of a row's effects."""
+        same = (ours[codes[a]] == theirs[codes[b]] for (a, b), (ours, theirs) in self.components.items())
+        return reduce(np.logical_and, same, np.ones(len(codes[0]), bool))
+
+    @property
+    def has_exact_leverage(self) -> bool:
+        return len(self.weights) == 1 or self.insists or (self.system is not None and self.system.is_small)
+
+    def with_exact_leverage(self) -> Effects | None:
+        """None if the levels are too many."""
+        first, others = len(self.weights[0]), sum(map(len, self.weights[1:]))
+        if self.has_exact_leverage:
+            return self
+        can_afford = others <= MOST_LEVERAGE_LEVELS and first * others <= MOST_LEVERAGE_CELLS
+        return replace(self, insists=True) if can_afford else None
+
+    @cached_property
+    def directions(self) -> Tables:
+        """Those that the other factors add to the first; none where they would cost too much."""
+        if self.system is None or not self.has_exact_leverage:
+            return [np.empty((len(own), 0)) for own in self.weights]
+        return self.system.directions_beyond([0])
+
+    def leverage(self, codes: Sequence[Array]) -> Array:
+        """The dummies' share, at weight 1. Where it cannot be exact, it is what a balanced panel would have."""
+        found = 1 / self.weights[0][codes[0]]
+        if not self.has_exact_leverage:
+            others = zip(self.weights[1:], codes[1:], strict=True)
+            return found + sum(1 / weights[own] - 1 / weights.sum() for weights, own in others)
+        step = _SLAB_CELLS // (self.directions[0].shape[1] or 1)
+        for start in range(0, len(found) if len(codes) > 1 else 0, step):
+            coordinates = summed(self.directions, [own[start : start + step] for own in codes])
+            found[start : start + step] += np.einsum("ij,ij->i", coordinates, coordinates)
+        return found
+
+
+def dummies_rank(
+    factors: Iterable[int], levels: Sequence[Array], components: Mapping[tuple[int, int], tuple[Array, Array]]
+) -> int:
+    """Of some factors' marked `levels`. It is exact for two, and for more it may count a few too many.
+
+    Two factors share a direction for each connected set. Those of a spanning tree of the factors are distinct.
+    """
+    tree = {factor: factor for factor in factors}
+    shared = {(a, b): np.count_nonzero(np.bincount(components[a, b][1][levels[b]])) for a, b in combinations(tree, 2)}
+    rank = sum(np.count_nonzero(levels[factor]) for factor in tree)
+    for a, b in sorted(shared, key=lambda pair: -shared[pair]):
+        if tree[a] != tree[b]:
+            rank, tree = rank - shared[a, b], {own: tree[a] if root == tree[b] else root for own, root in tree.items()}
+    return int(rank)

@@ -1,0 +1,133 @@
+"""Covariances for errors that go together over time: Newey and West's within a series, and Driscoll and Kraay's."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array
+from betahat.core.coordinates import Scores, Square
+from betahat.core.folds import joined
+from betahat.errors import BetahatError
+from betahat.fitting.model import Model
+from betahat.fitting.passes import DataPass, Projection
+from betahat.formatting import counted
+from betahat.formula.terms import PERIOD, SERIES
+from betahat.inference.clusters import ClusterSums
+from betahat.inference.meat import Meat, needs_digits
+from betahat.inference.sandwich import resting_on_rows
+
+_ENOUGH_PERIODS = 20
+
+
+def default_lags(n: int) -> int:
+    """The rule of Stock and Watson, 0.75·n^⅓ rounded up."""
+    return min(n - 1, int(np.ceil(0.75 * n ** (1 / 3) - 1e-9)))
+
+
+def hac(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, usual = rows.model, default_lags(rows.model.n)
+    if PERIOD in model.terms.fit_request.names:
+        return _in_time(rows, kind, lags)
+    rows.source.require_order("cov='HAC'")
+    lags = usual if lags is None else lags
+    if lags >= model.n:
+        raise BetahatError(f"lags={lags:,} needs more rows than the {model.n:,} used. Leave it out to get {usual}.")
+    cells = max(2**14, 2**25 // (lags + 1)) if model.basis.absorber.rank else 2**20
+    meat: Any = rows.fold(partial(_Lagged.of, lags, False), cells=cells).meat.whole()
+    unseen, why = resting_on_rows(rows, meat)
+    if needs_digits(model, meat, unseen):
+        meat = rows.fold(partial(_Lagged.of, lags, True)).meat.whole()
+    label = f"HAC (Newey-West, {counted(lags, 'lag')})"
+    return Meat(label, meat * (model.n / model.df_resid), model.df_resid, unseen, why, lags=lags)
+
+
+class _Timed(NamedTuple):
+    """Each row's series, period and score. They must all be held, since the rows may come in any order."""
+
+    pieces: tuple[tuple[Array, Array, Scores], ...]
+
+    @staticmethod
+    def of(projection: Projection) -> _Timed:
+        series, period = (np.asarray(projection.column(name)) for name in (SERIES, PERIOD))
+        return _Timed(((series, period, projection.scores()),))
+
+    def merge(self, other: _Timed) -> _Timed:
+        return _Timed(self.pieces + other.pieces)
+
+
+def _in_time(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    model, (series, periods, scores) = rows.model, zip(*rows.fold(_Timed.of).pieces, strict=True)
+    if model.spec.unit is None:
+        lags, factor, df = default_lags(model.n) if lags is None else lags, model.n / model.df_resid, model.df_resid
+    else:
+        lags, factor, df = _as_fixest(model, len(np.unique(joined(periods))), lags, model.df_resid)
+    meat = _across_gaps(joined(series), joined(periods), scores[0].followed_by(*scores[1:]), lags)
+    within = "" if model.spec.unit is None else f" within each {model.spec.unit}"
+    label = f"HAC (Newey-West{within}, {counted(lags, 'lag')})"
+    return Meat(label, meat * factor, df, *resting_on_rows(rows, meat), lags=lags)
+
+
+def driscoll_kraay(rows: DataPass, kind: str, lags: int | None) -> Meat:
+    """That of Newey and West, on the sums of each period's scores."""
+    model, sums = rows.model, ClusterSums(rows, [PERIOD])
+    ((periods,), scores), spare = sums.scores[PERIOD,], rows.model.df_resid
+    lags, factor, df = _as_fixest(model, len(periods), lags, spare)
+    meat, label = _across_gaps(0 * periods, periods, scores, lags), f"Driscoll-Kraay ({counted(lags, 'lag')})"
+    notes = (f"{len(periods)} periods are too few for these errors to be more than rough.",) * (
+        len(periods) < _ENOUGH_PERIODS
+    )
+    why = "rests on rows that all lie in one period, whose residuals cannot show its variance"
+    return Meat(label, meat * factor, df, sums.unseen(), why, lags=lags, notes=notes)
+
+
+def _as_fixest(model: Model, periods: int, lags: int | None, spare: int) -> tuple[int, float, int]:
+    """The lags, the small-sample factor and the degrees of freedom."""
+    if periods < 2:
+        raise BetahatError("All the rows used lie in one period, so there is no series. Cluster the errors instead.")
+    return int(periods**0.25) if lags is None else lags, (model.n - 1) / spare * periods / (periods - 1), periods - 1
+
+
+def _across_gaps(series: Array, periods: Array, scores: Scores, lags: int) -> Any:
+    """The scores are laid end to end in time, with as many zeros for each gap as keep its two sides apart."""
+    if lags > np.ptp(periods):
+        raise BetahatError(f"lags={lags:,} needs more periods than the {np.ptp(periods) + 1:,.0f} that the rows span.")
+    order, places = np.lexsort((periods, series)), np.zeros(len(periods), np.intp)
+    steps = np.where(np.diff(series[order]) == 0, np.diff(periods[order]), np.inf)
+    places[order[1:]] = np.minimum(steps, lags + 1).cumsum()
+    return _bartlett(lags, False, scores.grouped(places, places[order[-1]] + 1)).whole()
+
+
+class _Lagged(NamedTuple):
+    """The HAC meat of a stretch of rows, with the scores at its ends that pair with its neighbours'."""
+
+    lags: int
+    precise: bool
+    meat: Square
+    head: Scores
+    tail: Scores
+
+    @staticmethod
+    def of(lags: int, precise: bool, projection: Projection) -> _Lagged:
+        scores = projection.scores()
+        return _Lagged(lags, precise, _bartlett(lags, precise, scores), scores.take(slice(lags)), _last(lags, scores))
+
+    def merge(self, other: _Lagged) -> _Lagged:
+        # The pairs across the border are those of the joined ends, less the pairs within each end.
+        bartlett = partial(_bartlett, self.lags, self.precise)
+        within = bartlett(self.tail).merge(bartlett(other.head))
+        border = bartlett(self.tail.followed_by(other.head)).merge(within.times(-1.0))
+        head = self.head.followed_by(other.head).take(slice(self.lags))
+        tail = _last(self.lags, self.tail.followed_by(other.tail))
+        return _Lagged(self.lags, self.precise, self.meat.merge(other.meat).merge(border), head, tail)
+
+
+def _last(count: int, scores: Scores) -> Scores:
+    return scores.take(slice(max(0, len(scores.dense) - count), None))
+
+
+def _bartlett(lags: int, precise: bool, scores: Scores) -> Square:
+    """Bartlett's weights are the overlaps of windows of lags + 1 rows, so the cost does not grow with the lags."""
+    return scores.windows(lags + 1).squared(precise).times(1 / (lags + 1))

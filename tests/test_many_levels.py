@@ -1,0 +1,48 @@
+"""A factor of many levels, whose matrices are kept in blocks, gives what the same matrices written out do."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from reference import assert_close
+
+import betahat as bh
+
+rng = np.random.default_rng(0)
+DATA = pd.DataFrame({"firm": rng.permutation(2000) % 320, "x": rng.normal(size=2000), "w": rng.uniform(1, 2, 2000)})
+DATA = DATA.assign(g=rng.choice(list("abc"), 2000), year=rng.integers(0, 12, 2000), town=DATA.firm // 8)
+DATA["y"] = DATA.x + np.sin(DATA.firm) + rng.normal(size=2000) * np.exp(DATA.x / 2)
+OPTIONS = [{"cov": kind} for kind in ("classical", "auto", "HC1", "HAC")]
+OPTIONS += [{"cov": "CR1", "cluster": own} for own in ("firm", "year", ["town", "year"])] + [{"cluster": "town"}]
+
+
+def results(fit):
+    tables = fit.anova(1), fit.anova(2), fit.vif(), fit.predict_interval(DATA[:50], kind="mean").iloc[:, :3]
+    tests = [fit.test(own).f for own in ("x = 1", "firm[3] = firm[7]", "g = 0")]
+    return [fit.se, fit.vcov[:9, :9], [fit.f, *tests], *(table.select_dtypes("number") for table in tables)]
+
+
+@pytest.mark.parametrize("lone", [0, 3])
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_blocks_give_what_dense_matrices_do(options, lone, monkeypatch, tmp_path):
+    data = DATA.assign(firm=np.where(np.arange(2000) >= 2000 - lone, np.arange(2000), DATA.firm))
+    fit = bh.ols("y ~ x + C(firm) + g", data, **options)
+    fit.save(tmp_path / "model.json")
+    assert bh.load(tmp_path / "model.json").predict_interval(data).equals(fit.predict_interval(data))
+    ours, verdicts = results(fit), str(fit.check())
+    for module in ("core.coordinates", "core.absorbing", "inference.anova"):
+        monkeypatch.setattr(f"betahat.{module}.MOST_WRITTEN_OUT", 1000)
+    dense = bh.ols("y ~ x + C(firm) + g", data, **options)
+    for found, expected in zip(ours, results(dense), strict=True):
+        assert_close(found, expected)
+    assert verdicts == str(dense.check())
+
+
+def test_the_levels_do_not_fill_the_page():
+    assert len(str(bh.ols("y ~ x + C(firm) + g", DATA, cluster="firm")).splitlines()) < 30
+
+
+def test_clusters_alone_are_never_refused_for_size():
+    assert bh.ols("y ~ x + C(firm)", DATA, cluster="firm", weights="w").cov == "CR2"
+    fit = bh.ols("y ~ x + C(firm)", DATA.assign(pair=np.arange(2000) // 2), cluster="pair")
+    assert fit.cov == "CR1"
+    assert "CR2, the usual default" in " ".join(str(fit).split())
