@@ -1,5 +1,6 @@
 """Absorbed effects against R's fixest (if Rscript has it) and pyfixest; and large factors written as ordinary terms."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -36,8 +37,11 @@ def peers(frame, model, folder):
     import pyfixest as pf
 
     data, found = frame.to_pandas(), {}
-    for name, demeaner in (("pyfixest", pf.MapDemeaner(fixef_maxiter=100_000)), ("pyfixest LSMR", pf.LsmrDemeaner())):
-        found[name] = seconds(lambda own=demeaner: pf.feols(model, data, vcov={"CRV1": "worker"}, demeaner=own).se())
+    for name, demeaner in (("pyfixest", pf.MapDemeaner()), ("pyfixest LSMR", pf.LsmrDemeaner())):
+        with contextlib.suppress(ValueError):  # it may not converge
+            found[name] = seconds(
+                lambda own=demeaner: pf.feols(model, data, vcov={"CRV1": "worker"}, demeaner=own).se()
+            )
     if rscript := shutil.which(os.environ.get("RSCRIPT", "Rscript")):
         frame.write_csv(folder / "rows.csv")
         finished = subprocess.run([rscript, "-e", FIXEST, folder / "rows.csv", model], capture_output=True, text=True)
@@ -63,7 +67,9 @@ def absorbed(folder):
 def from_parquet(folder):
     pieces = [workers(2_000_000, True, seed, 200_000 * seed).lazy() for seed in range(10)]
     pl.concat(pieces).sink_parquet(folder / "rows.parquet")
-    call = f"bh.ols('{formula(5)} | worker + firm + year', {str(folder / 'rows.parquet')!r}, cluster='worker', cov='CR1')"
+    call = (
+        f"bh.ols('{formula(5)} | worker + firm + year', {str(folder / 'rows.parquet')!r}, cluster='worker', cov='CR1')"
+    )
     taken, peak = in_new_process(f"import time, betahat as bh; t = time.time(); {call}; print(time.time() - t)")
     print(f"\n20 million such rows from Parquet take {duration(taken)} and {peak:,.0f} MB (floor 2 GB, aim 1 GB).")
 

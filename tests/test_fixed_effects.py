@@ -183,7 +183,7 @@ def test_every_output_works(formula, tmp_path):
 @pytest.mark.parametrize("clusters", [10, 40])
 def test_the_default_seldom_rejects_a_true_null(clusters):
     rejected = []
-    for seed in range(400):
+    for seed in range(1000):
         rng = np.random.default_rng(seed)
         state = np.repeat(np.arange(clusters), np.ceil(3 * rng.lognormal(0, 0.5, clusters)).astype(int) * 6)
         unit, year = np.divmod(np.arange(len(state)), 6)

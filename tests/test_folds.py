@@ -52,6 +52,7 @@ def table():
     data |= {
         "arm": rng.choice(["no", "yes"], ROWS),
         "treated": (firm == 3) * 1.0,
+        "period": np.arange(ROWS) // 40,
     }
     data |= {"lone": (np.arange(ROWS) == 9) * 1.0, "last": (np.arange(ROWS) == ROWS - 1) * 1.0}
     return data | {"y": x + rng.normal(size=ROWS)}
@@ -82,6 +83,10 @@ RESULTS = {
     "CR1": errors("y ~ x + g + C(firm)", cluster=["firm", "year"]),
     "confined": errors("y ~ x + treated", cluster="firm", cov="CR1"),
     "CR2": errors("y ~ x + z + C(firm)", cluster="firm"),
+    "effects": errors("y ~ x + z | firm + year + g:arm", cluster="firm", cov="CR1"),
+    "effects, CR2": errors("y ~ x + z | firm + g", cluster="year", weights="w"),
+    "lags": errors("y ~ lag(x) + diff(z) | firm", time="period", unit="firm", cov="HAC"),
+    "DK": errors("y ~ x + z", time="period", cov="DK"),
     "gaps": lambda data: bh.effect(data, "y", "arm", ["z"])["se"].to_numpy(),
     "press": lambda data: bh.ols("y ~ x + z", data).press(),
     "checks": checked,

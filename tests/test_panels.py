@@ -30,8 +30,12 @@ def panel(times=None, units=30, seed=0):
     times, rng = np.arange(1990, 2030, 2) if times is None else times, np.random.default_rng(seed)
     unit, period = np.divmod(np.arange(units * len(times)), len(times))
     x, e = rng.normal(size=(2, len(unit)))
-    data = pd.DataFrame({"firm": [f"f{own}" for own in unit], "at": times[period], "period": period, "x": x, "y": x + e})
-    data["before"] = data.groupby("firm").x.shift(1).where(~(gone := rng.random(len(data)) < 0.1)[np.arange(len(x)) - 1])
+    data = pd.DataFrame(
+        {"firm": [f"f{own}" for own in unit], "at": times[period], "period": period, "x": x, "y": x + e}
+    )
+    data["before"] = (
+        data.groupby("firm").x.shift(1).where(~(gone := rng.random(len(data)) < 0.1)[np.arange(len(x)) - 1])
+    )
     return data[~gone].sample(frac=1, random_state=seed)
 
 
@@ -126,11 +130,16 @@ def test_the_event_plot_runs_along_the_periods_and_shows_the_reference(tmp_path)
     assert estimates.get_offsets()[:, 0].tolist() == [0, 1, 2, 4, 5]
     assert reference.get_offsets().tolist() == [[3, 0]]
     words = "--unit", "firm", "--time", "at", "--fixed-effects", tmp_path / "effects.csv", "--json"
-    assert json.loads(run("fit", tmp_path / "rows.csv", formula, *words).out)["fixed_effects"] == {"firm": 30, "period": 6}
+    assert json.loads(run("fit", tmp_path / "rows.csv", formula, *words).out)["fixed_effects"] == {
+        "firm": 30,
+        "period": 6,
+    }
     assert pl.read_csv(tmp_path / "effects.csv").height == 36
 
 
-@pytest.mark.parametrize("terms", ["dose + firm", "firm + dose", "x + I(period^2) + firm + C(period)", "treated + firm"])
+@pytest.mark.parametrize(
+    "terms", ["dose + firm", "firm + dose", "x + I(period^2) + firm + C(period)", "treated + firm"]
+)
 def test_a_predictor_that_is_constant_within_levels_is_never_significant(terms):
     data = event_data()
     table = bh.ols(f"y ~ {terms}", data.assign(y=data.y + 50 * data.dose)).tidy().set_index("term")

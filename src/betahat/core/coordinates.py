@@ -10,9 +10,9 @@ import numpy as np
 from betahat.core.block import Array, Block, CodedColumns, Layout
 from betahat.core.block_matrix import MOST_WRITTEN_OUT, BlockMatrix, as_dense
 from betahat.core.double import Double, Number, rounded, row_products
-from betahat.core.engine import Engine
-from betahat.core.folds import joined, sums_by_group
-from betahat.core.summing import block_moments
+from betahat.core.engine import SMALL_INPUT, Engine
+from betahat.core.folds import joined
+from betahat.core.summing import block_moments, level_sums
 
 NOTHING_LEFT = 1e-20  # of a sum of squares, the share that is only rounding
 _NONE = np.empty(0, np.intp)
@@ -52,9 +52,9 @@ class Scores(NamedTuple):
         dense, sparse = zip(self, *others, strict=True)
         return Scores(np.concatenate(dense), None if self.sparse is None else _scipy().vstack(sparse, "csr"))
 
-    def grouped(self, places: Array, count: int) -> Scores:
+    def grouped(self, places: Array, count: int, engine: Engine = SMALL_INPUT) -> Scores:
         """Summed by each one's place among `count` groups."""
-        sums = sums_by_group(places, count, self.dense.T)
+        sums = level_sums(places, count, self.dense.T, engine)
         if self.sparse is None:
             return Scores(sums)
         entries = self.sparse.tocoo()

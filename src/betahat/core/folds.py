@@ -69,6 +69,13 @@ def compact(codes: Array, count: int) -> tuple[Array, Array]:
     """Of codes below `count`: those that occur, in order, and each row's place among them."""
     if count > 8 * len(codes) + 4096:
         return np.unique(codes, return_inverse=True)
+    if (
+        len(codes) > 4096
+        and (codes[:64] <= codes[1:65]).all()
+        and (steps := codes[1:] - codes[:-1]).min() >= 0
+        and steps.max() <= 1
+    ):
+        return np.arange(codes[0], codes[-1] + 1), codes - codes[0] if codes[0] else codes  # rows in order of group
     occurs = np.zeros(count, bool)
     for part in codes[: 16 * count], codes[16 * count :]:  # if every code occurs, the first rows usually show it
         occurs[part] = True
@@ -92,6 +99,11 @@ def united(first: Keys, second: Keys) -> tuple[Keys, Array, Array]:
     """The groups of either side, and where each side's stand among them."""
     if all(a.dtype == b.dtype and np.array_equal(a, b) for a, b in zip(first, second, strict=True)):
         return first, np.arange(len(first[0])), np.arange(len(first[0]))
+    if len(first) == 1 and first[0].dtype == second[0].dtype and first[0].dtype.kind == "i":
+        every = np.concatenate((first[0], second[0]))
+        if (span := int(every.max()) - int(least := every.min()) + 1) < 8 * len(every):  # close ids need no sorting
+            present, places = compact(every.astype(np.int64) - least, span)
+            return (present.astype(every.dtype) + least,), places[: len(first[0])], places[len(first[0]) :]
     both = (joined_labels(pair) for pair in zip(first, second, strict=True))
     labels, codes = zip(*(np.unique(every, return_inverse=True) for every in both), strict=True)
     keys, places = crossed(codes, labels)
@@ -128,9 +140,15 @@ class KeyedSums(NamedTuple):
         return KeyedSums(keys, sums_by_group(places, len(keys[0]), values))
 
     def merge(self, other: KeyedSums) -> KeyedSums:
+        mine: Any
+        theirs: Any
         keys, mine, theirs = united(self.keys, other.keys)
         if keys is self.keys:
             return KeyedSums(keys, self.sums + other.sums)
+        if np.array_equal(mine, np.arange(len(mine))) and np.array_equal(
+            theirs, len(keys[0]) - np.arange(len(theirs), 0, -1)
+        ):
+            mine, theirs = slice(len(mine)), slice(len(keys[0]) - len(theirs), None)  # as from rows in order of group
         sums = np.zeros((len(keys[0]), *self.sums.shape[1:]))
         sums[mine] = self.sums
         sums[theirs] += other.sums

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from betahat.core.block import Array
+from betahat.core.engine import Engine
 from betahat.core.lazy import cached_property
 from betahat.core.solving import EPS
 
@@ -20,6 +21,7 @@ Pairs = Mapping[tuple[int, int], Any]  # for two factors in order, the weights o
 _TOLERANCE = 1e-11  # of what the effects leave of a column
 _MOST_STEPS, _WORTH_FACTORING = 3000, 20
 _MOST_FACTORING_WORK = 2e10
+_RIDGE = 1e-9
 _NOTHING = 1e-11  # of a level's weight: what other levels leave of one that they reproduce
 
 
@@ -38,10 +40,12 @@ def _products(left: Array, right: Array) -> Array:
 class LevelSystem:
     """The factors come in order of size, the largest first."""
 
-    def __init__(self, weights: Sequence[Array], pairs: Pairs, is_small: bool) -> None:
+    def __init__(self, weights: Sequence[Array], pairs: Pairs, is_small: bool, rows: float = 0) -> None:
         """If it `is_small`, all but the first factor can be written out as dense columns."""
-        self.weights, self.pairs, self.is_small = weights, pairs, is_small
+        self.weights, self.pairs, self.is_small, self.rows = weights, pairs, is_small, rows
         self.sizes = [len(own) for own in weights]
+        # Rounding grows with the rows in a level's sum, and with the length of any chain of levels.
+        self._rounding = EPS * (10 + math.sqrt(rows / self.sizes[-1]) / 8 + math.sqrt(sum(self.sizes[1:])))
         self._others = [slice(*ends) for ends in pairwise(accumulate(self.sizes[1:], initial=0))]
         self._inverse = _reciprocal(weights[0])[:, None]
 
@@ -59,10 +63,27 @@ class LevelSystem:
         return total
 
     def _to_others(self, values: Array) -> Array:
-        return np.concatenate([self.pairs[0, factor].T @ values for factor in range(1, len(self.sizes))])
+        return np.concatenate([(values.T @ self.pairs[0, factor]).T for factor in range(1, len(self.sizes))])
+
+    @cached_property
+    def _side_by_side(self) -> tuple[Any, Array]:
+        """The first factor's pairs with all the others: the sparse ones, and any dense ones after those."""
+        blocks = [self.pairs[0, own] for own in range(1, len(self.sizes))]
+        count = max((place for place, own in enumerate(blocks, 1) if sparse.issparse(own)), default=0)
+        first = list(map(sparse.csr_array, blocks[:count] or [(self.sizes[0], 0)]))
+        rest = blocks[count:] or [np.empty((self.sizes[0], 0))]
+        return sparse.hstack(first, "csr") if first[1:] else first[0], np.hstack(rest) if rest[1:] else rest[0]
+
+    def _through_first(self, values: Array) -> Array:
+        if not Engine(self.rows * values.shape[1]).has_kernels_for(0):
+            return self._to_others(self._to_first(values))
+        from betahat.core.kernels import launch
+
+        pairs, dense = self._side_by_side
+        return launch.through_levels(pairs, dense, self._inverse[:, 0], values)
 
     def _reduced_product(self, values: Array) -> Array:
-        found = np.concatenate(self.weights[1:])[:, None] * values - self._to_others(self._to_first(values))
+        found = np.concatenate(self.weights[1:])[:, None] * values - self._through_first(values)
         for (first, rows), (second, columns) in combinations(enumerate(self._others, 1), 2):
             found[rows] += self.pairs[first, second] @ values[columns]
             found[columns] += self.pairs[first, second].T @ values[rows]
@@ -72,8 +93,7 @@ class LevelSystem:
         """From some columns' sums by level, and of squares: the effects, what they leave, and their error's length."""
         means = sums[0] * self._inverse
         left = squares - _products(means, sums[0])
-        # Rounding grows with the rows in a sum, and with the length of any chain of levels.
-        rounding = EPS * np.sqrt(squares) * (10 + math.sqrt(sum(self.sizes[1:])))
+        rounding = self._rounding * np.sqrt(squares)
         if not self._others:
             return [means], left, rounding
         others, left, error = self._iterated(np.concatenate(sums[1:]) - self._to_others(means), left, rounding)
@@ -85,7 +105,7 @@ class LevelSystem:
         precondition, can_factor = self._first_preconditioner(), not self.is_small
         found, direction = np.zeros_like(residual), precondition(residual)
         energy = error = _products(residual, direction)
-        goal, history = rounding**2 / 100, [energy]
+        goal, history = rounding**2, [energy]
         for _ in range(_MOST_STEPS):
             if not (is_open := error > goal).any():
                 break
@@ -96,7 +116,7 @@ class LevelSystem:
             left, eased = left - size * energy, precondition(residual)
             history.append(following := np.abs(_products(residual, eased)))
             rate = np.clip(np.sqrt(following * _reciprocal(history[max(len(history) - 3, 0)])), 1e-300, 0.999)
-            goal = np.maximum(_TOLERANCE**2 * left, rounding**2 / 100)
+            goal = np.maximum(_TOLERANCE**2 * left, rounding**2)
             error = np.where(is_open, np.maximum(size, 1) * following / (1 - rate), error)
             direction, energy = eased + following * _reciprocal(energy) * direction, following
             if can_factor and len(history) > 3 and (np.log(goal / error) / np.log(rate) > _WORTH_FACTORING).any():
@@ -135,7 +155,8 @@ class LevelSystem:
         if np.mean(np.square(partners, dtype=np.float64)) * self.sizes[0] > _MOST_FACTORING_WORK / 20:
             return None
         weights = np.concatenate(self.weights[1:])
-        matrix = self._reduced() + sparse.diags_array(np.where(weights > 0, _NOTHING * weights, 1.0), format="csr")
+        ridge = np.where(weights > 0, _RIDGE * weights, 1.0)
+        matrix = self._reduced() + sparse.diags_array(ridge, format="csr")
         # The band's width bounds the work, once the few levels that meet very many, such as years, are set aside.
         usual = np.flatnonzero(np.diff(matrix.indptr) < 10 * matrix.nnz / len(weights))
         order = usual[reverse_cuthill_mckee(matrix[usual][:, usual], symmetric_mode=True)]
@@ -145,7 +166,13 @@ class LevelSystem:
             return None
         order = np.concatenate((order, np.setdiff1d(np.arange(len(weights)), usual)))
         factor, back = splu(matrix[order][:, order].tocsc(), "NATURAL", diag_pivot_thresh=0.0), np.argsort(order)
-        return lambda values: factor.solve(values[order])[back]
+
+        def solve(values: Array) -> Array:
+            """The second solve takes back what the ridge made of rounding along the directions that the rows lack."""
+            first = factor.solve(values[order])
+            return (first - factor.solve(ridge[order, None] * first))[back]
+
+        return solve
 
     def directions_beyond(self, known: Sequence[int]) -> list[Array]:
         """Orthonormal columns that span what all the factors add to the `known` ones.
@@ -188,7 +215,11 @@ class LevelSystem:
 
 
 def _squared(block: Any) -> Any:
-    return block.power(2) if sparse.issparse(block) else block * block
+    return (
+        sparse.csr_array((block.data**2, block.indices, block.indptr), block.shape)
+        if sparse.issparse(block)
+        else block * block
+    )
 
 
 def _inverse_root(gram: Array, weights: Array) -> Array:

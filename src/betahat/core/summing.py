@@ -8,6 +8,7 @@ import numpy as np
 from betahat.core.block import Array, Block, Layout
 from betahat.core.double import Double
 from betahat.core.engine import Engine
+from betahat.core.folds import sums_by_group
 from betahat.core.moments import Moments
 from betahat.core.numpy_sums import moments_by_group, moments_in_slabs, with_cells
 
@@ -52,6 +53,41 @@ def code_counts(codes: Array, count: int, engine: Engine) -> Array:
     from betahat.core.kernels import launch
 
     return launch.count_codes(codes, count)
+
+
+def level_sums(codes: Array, count: int, columns: Sequence[Array] | Array, engine: Engine) -> Array:
+    """Levels × columns. The codes must lie from 0 to below `count`."""
+    if not engine.has_kernels_for(len(codes) * len(columns)):
+        return sums_by_group(codes.astype(np.intp, copy=False), count, columns)
+    from betahat.core.kernels import launch
+
+    return launch.add_by_level(codes, count, columns)
+
+
+def summed(tables: Sequence[Array], codes: Sequence[Array]) -> Array:
+    """Rows × columns: the total of each row's levels' entries."""
+    total, *more = (table.take(own, axis=0) for table, own in zip(tables, codes, strict=True))
+    for part in more:
+        total += part
+    return total
+
+
+def with_room(table: Array) -> Array:
+    """A copy, past whose end a kernel may read a whole vector."""
+    return np.append(table, np.zeros(8))[: table.size].reshape(table.shape)
+
+
+def less_levels(columns: Sequence[Array], tables: Sequence[Array], codes: Sequence[Array], engine: Engine) -> Array:
+    """Columns × rows, less each row's entries in some tables `with_room`. Both engines give the same bits."""
+    out = np.empty((len(columns), len(codes[0])))
+    if engine.has_kernels_for(0):
+        from betahat.core.kernels import launch
+
+        launch.subtract_by_level(columns, codes, tables, out)
+    else:
+        for column, entries, left in zip(columns, summed(tables, codes).T, out, strict=False):
+            np.subtract(column, entries, out=left)
+    return out
 
 
 def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:

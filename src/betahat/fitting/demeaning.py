@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.columns import Request
 from betahat.core.double import rounded
 from betahat.core.level_system import LevelSystem
 from betahat.core.moments import safe_scale
@@ -16,7 +17,7 @@ from betahat.core.solving import EPS, Solution
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError, listing
 from betahat.fitting.learning import no_usable_row
-from betahat.fitting.level_sums import LevelSums, without_singletons
+from betahat.fitting.level_sums import LevelSums, partner_codes, without_singletons, written_out_sums
 from betahat.fitting.model import Model
 from betahat.formula.design import Design
 from betahat.formula.effects import Effects, dummies_rank
@@ -27,14 +28,16 @@ _CHUNK_CELLS = 2**23
 _FEW_LEVELS, _MOST_DENSE_LEVELS, _MOST_DENSE_CELLS, _MOST_DENSE_WORK = 60, 400, 4e6, 3e7
 
 
+def _request(design: Design) -> Request:
+    return design.terms.fit_request._replace(chunk_rows=max(1024, _CHUNK_CELLS // (design.layout.width + 4)))
+
+
 def _level_sums(design: Design, source: Source) -> LevelSums:
-    most = max(1024, _CHUNK_CELLS // (design.layout.width + 4))
-    fold = partial(LevelSums.of, design, design.effects is None)
-    return source.fold(fold, design.terms.fit_request._replace(chunk_rows=most))
+    return source.fold(partial(LevelSums.of, design, design.effects is None), _request(design))
 
 
 def with_effects(design: Design, source: Source) -> Design:
-    """One pass. Singletons stay in the equations, since their own effects fit them exactly and so change no other."""
+    """One pass, and another for any singletons. Those stay in the equations, where they change no other effect."""
     sizes, inputs = list(map(len, design.effect_levels)), design.layout.inputs
     if sum(sizes) * inputs > MOST_EFFECT_CELLS:
         raise BetahatError(
@@ -44,26 +47,26 @@ def with_effects(design: Design, source: Source) -> Design:
     found = _level_sums(design, source)
     if (scale := safe_scale(found.largest)) is not None:
         found = _level_sums(design := replace(design, scale=tuple(scale.tolist())), source)
-    tables, pairs, squares = found.written_out(sizes), found.pair_weights(), found.squares
-    weights, counts = ([own[:, inputs + place].copy() for own in tables] for place in (0, 1))
+    tables, pairs, squares = written_out_sums(found.tables, sizes), found.pair_weights(), found.squares
+    weights, counts = ([own[:, place].copy() for own in tables] for place in (inputs, -1))
     rows, others = counts[0].sum(), sum(sizes[1:])
     if not rows:
         raise no_usable_row(design.terms, source)
     kept, singletons = [own > 0 for own in counts], 0
-    if design.terms.spec.drops_singletons:
-        kept, singletons = without_singletons(counts, [own[:, inputs + 2 :] for own in tables])
+    if design.terms.spec.drops_singletons and any((own == 1).any() for own in counts):
+        partners = source.fold(partial(partner_codes, design), _request(design))
+        kept, singletons = without_singletons(counts, written_out_sums(partners, sizes))
     if singletons == rows:
         names = listing(levels.name for levels in design.effect_levels)
         raise BetahatError(f"Every row is alone in a level of {names}, so the effects fit it exactly. Absorb fewer.")
     is_small = others <= _FEW_LEVELS or (others <= _MOST_DENSE_LEVELS and rows * others <= _MOST_DENSE_WORK)
-    system = LevelSystem(weights, pairs, is_small and sizes[0] * others <= max(_MOST_DENSE_CELLS, 2 * rows))
+    system = LevelSystem(weights, pairs, is_small and sizes[0] * others <= max(_MOST_DENSE_CELLS, 2 * rows), rows)
     sums, found, tables = [own[:, :inputs].copy() for own in tables], None, []  # type: ignore[assignment]
     with one_blas_thread:
         effects, left, errors = system.solve(sums, squares)
         components = {pair: system.components(*pair) for pair in combinations(range(len(sizes)), 2)}
     rank = system.rank() if len(sizes) > 2 else None
     rank = rank or dummies_rank(range(len(sizes)), [own > 0 for own in weights], components)
-    errors += EPS * np.sqrt(squares * rows / sizes[-1]) / 8  # of adding up the largest levels
     learned = Effects(
         [effects],
         weights,
@@ -87,7 +90,7 @@ def corrected(design: Design, source: Source) -> Design:
     # As the equations have the singletons, so must the sums.
     every = replace(effects, rounds=[*effects.rounds, [0 * own for own in effects.rounds[0]]], singletons=0)
     found = _level_sums(replace(design, effects=every), source)
-    sums = [own[:, :inputs].copy() for own in found.written_out(effects.system.sizes)]
+    sums = [own[:, :inputs].copy() for own in written_out_sums(found.tables, effects.system.sizes)]
     with one_blas_thread:
         tables, left, errors = effects.system.solve(sums, found.squares)
     is_absorbed = left <= np.square(4 * design.selection.eps[1:] * effects.norms) + 100 * EPS * found.squares

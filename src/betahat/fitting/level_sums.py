@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -11,8 +12,10 @@ from scipy import sparse
 
 from betahat.columns import Chunk
 from betahat.core.block import Array
+from betahat.core.engine import Engine
 from betahat.core.folds import KeyedSums, Several, Sums, compact
 from betahat.core.level_system import Pairs
+from betahat.core.summing import level_sums
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import model_matrix
 
@@ -20,7 +23,7 @@ _SPARSEST = 4  # cells to a row, past which a chunk's table is kept sparse
 
 
 class LevelSums(NamedTuple):
-    """By factor. A level's columns are those of its rows' inputs, then their weight, count, and each factor's codes."""
+    """By factor. A level's columns are those of its rows' inputs, then any weight, and their count."""
 
     tables: Several
     pairs: Several
@@ -31,59 +34,72 @@ class LevelSums(NamedTuple):
     def of(design: Design, with_pairs: bool, chunk: Chunk) -> LevelSums:
         matrix = model_matrix(design, chunk)
         block, codes, inputs = matrix.block, matrix.effect_codes, matrix.block.layout.inputs
-        values = np.empty((block.rows, inputs + 2 + len(codes)))
-        counts = 1.0 if matrix.frequency is None else matrix.frequency
-        for index, column in enumerate((*map(block.column, range(inputs)), 1.0, counts, *codes)):
-            values[:, index] = column if matrix.frequency is None or index < inputs + 2 else column * counts
-        weights, own = block.weights, values[:, :inputs]
-        squares = np.einsum("ij,ij->j", own, own)
+        columns = [block.column(index).astype(np.float64, copy=False) for index in range(inputs)]
+        weights, counts = block.weights, np.ones(block.rows) if matrix.frequency is None else matrix.frequency
+        squares = np.array([np.einsum("i,i", own, own) for own in columns])
         if weights is not None or not np.isfinite(squares).all():
-            used = np.flatnonzero(np.isfinite(own).all(axis=1) & (True if weights is None else weights > 0))
-            values, codes, weights = (
-                values[used],
-                [part[used] for part in codes],
-                None if weights is None else weights[used],
-            )
-            own = values[:, :inputs]
-            squares = np.einsum("ij,ij,i->j", own, own, np.ones(len(used)) if weights is None else weights)
+            used = reduce(np.logical_and, map(np.isfinite, columns), True if weights is None else weights > 0)
+            if not np.all(used):
+                columns, codes, counts = [own[used] for own in columns], [own[used] for own in codes], counts[used]
+                weights = None if weights is None else weights[used]
+        weighted = columns if weights is None else [own * weights for own in columns]
+        if weighted is not columns or len(counts) < block.rows:
+            squares = np.array([np.einsum("i,i", *pair) for pair in zip(columns, weighted, strict=True)])
         is_safe = ((squares > 1e-80) & (squares < 1e80)).all()
-        largest = np.sqrt(squares) if is_safe else np.abs(own).max(axis=0, initial=0.0)
-        if weights is not None:
-            values[:, : inputs + 1] *= weights[:, None]
-        sizes = list(map(len, design.effect_levels))
-        tables = Several(enumerate(_by_level(own, size, values) for own, size in zip(codes, sizes, strict=True)))
+        largest = np.sqrt(squares) if is_safe else np.array([np.abs(own).max(initial=0.0) for own in columns])
+        sizes, totals = (
+            list(map(len, design.effect_levels)),
+            [*weighted, *([] if weights is None else [weights]), counts],
+        )
+        tables = Several(
+            enumerate(_by_level(own, size, totals, chunk.engine) for own, size in zip(codes, sizes, strict=True))
+        )
         pairs = Several()
         for a, b in combinations(range(len(codes)), 2) if with_pairs else ():
-            pairs[a, b] = Sums(_crossed(codes[a], codes[b], (sizes[a], sizes[b]), weights))
+            pairs[a, b] = Sums(_crossed(codes[a], codes[b], (sizes[a], sizes[b]), totals[inputs], chunk.engine))
         return LevelSums(tables, pairs, squares, largest)
 
     def merge(self, other: LevelSums) -> LevelSums:
         parts = self.tables.merge(other.tables), self.pairs.merge(other.pairs)
         return LevelSums(*parts, self.squares + other.squares, np.maximum(self.largest, other.largest))
 
-    def written_out(self, sizes: Sequence[int]) -> list[Array]:
-        found = []
-        for factor, size in enumerate(sizes):
-            (present,), sums = self.tables[factor]
-            found.append(sums if len(present) == size else np.zeros((size, sums.shape[1])))
-            if len(present) < size:
-                found[-1][present] = sums
-        return found
-
     def pair_weights(self) -> Pairs:
         return {factors: own.values for factors, own in self.pairs.items()}
 
 
-def _by_level(codes: Array, size: int, values: Array) -> KeyedSums:
-    present, places = compact(codes, size) if size > len(codes) else (np.arange(size), codes)
-    dummies = np.ones(len(codes)), places, np.arange(len(codes) + 1, dtype=np.int32)
-    return KeyedSums((present,), sparse.csc_array(dummies, (len(present), len(codes))) @ values)
-
-
-def _crossed(first: Array, second: Array, shape: tuple[int, int], weights: Array | None) -> Any:
+def _crossed(first: Array, second: Array, shape: tuple[int, int], weights: Array, engine: Engine) -> Any:
     if shape[0] * shape[1] <= _SPARSEST * len(first):
-        return np.bincount(first * np.intp(shape[1]) + second, weights, shape[0] * shape[1]).reshape(shape) * 1.0
-    return sparse.csr_array((np.ones(len(first)) if weights is None else weights, (first, second)), shape)
+        cells, size = first * np.int32(shape[1]) + second, shape[0] * shape[1]
+        return level_sums(cells, size, [weights], engine).reshape(shape)
+    return sparse.csr_array((weights, (first, second)), shape)
+
+
+def partner_codes(design: Design, chunk: Chunk) -> Several:
+    """By factor, each level's sums of its usable rows' codes."""
+    matrix, found = model_matrix(design, chunk), Several()
+    block, counts = matrix.block, 1.0 if matrix.frequency is None else matrix.frequency
+    is_finite = map(np.isfinite, map(block.column, range(block.layout.inputs)))
+    counts = np.where(
+        reduce(np.logical_and, is_finite, True if block.weights is None else block.weights > 0), counts, 0.0
+    )
+    columns = [own * counts for own in matrix.effect_codes]
+    for factor, (own, levels) in enumerate(zip(matrix.effect_codes, design.effect_levels, strict=True)):
+        found[factor] = _by_level(own, len(levels), columns, chunk.engine)
+    return found
+
+
+def _by_level(codes: Array, size: int, columns: Sequence[Array], engine: Engine) -> KeyedSums:
+    present, places = compact(codes, size) if size > len(codes) else (np.arange(size), codes)
+    return KeyedSums((present,), level_sums(places, len(present), columns, engine))
+
+
+def written_out_sums(tables: Several, sizes: Sequence[int]) -> list[Array]:
+    found = []
+    for ((present,), sums), size in zip(tables.values(), sizes, strict=True):
+        found.append(sums if len(present) == size else np.zeros((size, sums.shape[1])))
+        if len(present) < size:
+            found[-1][present] = sums
+    return found
 
 
 def without_singletons(counts: list[Array], partners: list[Array]) -> tuple[list[Array], int]:

@@ -18,11 +18,12 @@ from betahat.core.coordinates import Coordinates, Scores
 from betahat.core.double import Double
 from betahat.core.folds import Keys, Result, Several, State, Sums, joined
 from betahat.core.lazy import cached_property
+from betahat.core.summing import summed
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError, DataChangedError
 from betahat.fitting.model import Model
 from betahat.formula.design import Design
-from betahat.formula.effects import Effects, summed
+from betahat.formula.effects import Effects
 from betahat.formula.model_matrix import ModelMatrix, model_matrix
 from betahat.sources.base import Source
 

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from betahat.core.block import Array, Block
-from betahat.core.double import Double, Number, rounded
 from betahat.core.lazy import cached_property
+from betahat.core.numpy_sums import with_low_parts
+from betahat.core.summing import less_levels, summed, with_room
 from betahat.limits import MOST_LEVERAGE_CELLS, MOST_LEVERAGE_LEVELS
 
 if TYPE_CHECKING:
@@ -23,14 +24,6 @@ if TYPE_CHECKING:
 
 Tables = Sequence[Array]  # per factor: levels × columns
 _SLAB_CELLS = 2**19
-
-
-def summed(tables: Tables, codes: Sequence[Array]) -> Array:
-    """Rows × columns: the total of each row's levels' entries."""
-    total, *more = (table.take(own, axis=0) for table, own in zip(tables, codes, strict=True))
-    for part in more:
-        total += part
-    return total
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,27 +42,32 @@ class Effects:
     system: LevelSystem | None  # a saved model has it only if it is small
     insists: bool = False  # on exact leverages, though they are costly
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        vars(self)["rounds"] = [list(map(with_room, self.rounds[0])), *self.rounds[1:]]
+
     @property
     def is_refined(self) -> bool:
         return len(self.rounds) > 1
 
     def taken_from(self, block: Block, codes: Sequence[Array], precise: bool) -> Block:
         """A block of new rows has only the first inputs. Only fitted rows are sure to be nothing in absorbed ones."""
-        count = block.layout.inputs
-        values: Number = np.empty((block.rows, count))
-        for index in range(count):
-            values[:, index] = block.column(index)
+        count, low_parts = block.layout.inputs, {}
         if precise or self.is_refined:
-            values = Double(values)
-            for index, low in block.low_parts.items():
-                values.low[:, index] = low
-        for tables in self.rounds:
-            for table, own in zip(tables, codes, strict=True):
-                values -= table.take(own, axis=0)[:, :count]
-        if block.layout.responses and self.is_absorbed.any():
-            values[:, self.is_absorbed] *= 0.0
-        low_parts = dict(enumerate(values.low.T)) if precise and isinstance(values, Double) else {}
-        return replace(block, panels=[rounded(values)], low_parts=low_parts)
+            exact = with_low_parts(block, block.stacked())[1:]
+            for tables in self.rounds:
+                for table, own in zip(tables, codes, strict=True):
+                    exact -= table.take(own, axis=0).T[:count]
+            values, low_parts = exact.high, dict(enumerate(exact.low)) if precise else {}
+        else:
+            values = less_levels(list(map(block.column, range(count))), self.rounds[0], codes, block.engine)
+        for index in np.flatnonzero(self.is_absorbed).tolist() if block.layout.responses else ():
+            values[index] *= 0.0
+            low_parts.pop(index, None)
+        return replace(block, panels=[values.T], low_parts=low_parts)
 
     def of_inputs(self, inputs: slice, codes: Sequence[Array]) -> Array:
         """Inputs × rows: the sum of each row's effects."""

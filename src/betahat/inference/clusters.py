@@ -35,6 +35,9 @@ class _ClusterScores(NamedTuple):
     scores: Scores
 
     def merge(self, other: _ClusterScores) -> _ClusterScores:
+        if self.scores.sparse is None:
+            keys, sums = KeyedSums(self.keys, self.scores.dense).merge(KeyedSums(other.keys, other.scores.dense))
+            return _ClusterScores(keys, Scores(sums))
         keys, *places = united(self.keys, other.keys)
         return _ClusterScores(keys, self.scores.followed_by(other.scores).grouped(joined(places), len(keys[0])))
 
@@ -45,8 +48,7 @@ def _cluster_sums(
     scores, found, block = projection.scores(), Several(), projection.matrix.block
     for way in ways:
         keys, places = projection.groups(way)
-        places = places.astype(np.intp, copy=False)
-        found[way] = _ClusterScores(keys, scores.grouped(places, len(keys[0])))
+        found[way] = _ClusterScores(keys, scores.grouped(places, len(keys[0]), block.engine))
         if len(way) == 1:
             for term, codes in enumerate(block.codes):
                 found[term, way] = Homes.of(codes[projection.used], block.layout.coded[term].cells, keys[0], places)
@@ -60,10 +62,13 @@ def maybe_nested(model: Model, cluster: str) -> list[int]:
 
 
 def effect_homes(cluster: str, factors: list[int], projection: Projection, labels: Array, places: Array) -> Several:
-    sizes = [] if projection.effects is None else list(map(len, projection.effects.weights))
-    return Several(
-        {(cluster, own): Homes.of(projection.effect_codes[own], sizes[own], labels, places) for own in factors}
-    )
+    found = Several()
+    for factor in factors if projection.effects else ():
+        size = len(projection.effects.weights[factor])  # type: ignore[union-attr]
+        found[cluster, factor] = (
+            Homes.of(projection.effect_codes[factor], size, labels, places) if size >= len(labels) else _ROAMING
+        )
+    return found
 
 
 def nested_effects(model: Model, clusters: Sequence[str], found: Several) -> list[int]:
@@ -152,10 +157,15 @@ class Homes(NamedTuple):
 
     def merge(self, other: Homes) -> Homes:
         ours, theirs = self.home, other.home
+        if len(ours) != len(theirs):
+            return _ROAMING
         if ours.dtype != theirs.dtype:
             ours, theirs = ours.astype(object), theirs.astype(object)
         roams = self.roams | other.roams | (self.seen & other.seen & (ours != theirs))
         return Homes(self.seen | other.seen, np.where(self.seen, ours, theirs), roams)
+
+
+_ROAMING = Homes(np.zeros(1, bool), np.zeros(1), np.ones(1, bool))  # for a factor with fewer levels than clusters
 
 
 def _confined(rows: DataPass, cluster: str, homes: Sequence[Homes], meat: Any) -> Scores:

@@ -16,11 +16,11 @@ import numpy as np
 from betahat.core.block import Array, Block, Layout
 from betahat.core.coordinates import Coordinates, Scores, Square
 from betahat.core.folds import KeyedSums, Several
-from betahat.core.summing import group_moments
+from betahat.core.summing import group_moments, summed
 from betahat.core.threads import ordered_map
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass, Projection
-from betahat.formula.effects import Tables, summed
+from betahat.formula.effects import Tables
 from betahat.inference.clusters import CONFINED, Homes, effect_homes, few_clusters, maybe_nested, nested_effects
 from betahat.inference.meat import Meat, TooCostly, needs_digits
 from betahat.limits import MOST_CLUSTER_SUMS

@@ -105,7 +105,7 @@ class Frame(InMemory):
             column = self.values(name).column(as_labels)
             if isinstance(column, Labels) and self.may_change:
                 # Numbers are checked by the checksum in their moments; labels have none.
-                checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), hash(tuple(column.labels.tolist()))
+                checksum = zlib.crc32(np.ascontiguousarray(column.codes).data), _hash_of(column.labels)
                 if self._label_checksums.setdefault(name, checksum) != checksum:
                     raise DataChangedError
             self._columns[name, as_labels] = column
@@ -179,11 +179,18 @@ class _PanelColumns(Mapping[str, Column]):
         column = self._panels[number][:, index]
         return labels_of_numbers(column) if name in self._request.as_labels else column
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._request.names
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._request.names)
 
     def __len__(self) -> int:
         return len(self._request.names)
+
+
+def _hash_of(labels: Array) -> int:
+    return hash(tuple(labels.tolist())) if labels.dtype == object else zlib.crc32(labels.tobytes())
 
 
 def _kernel_reads(array: Any) -> bool:

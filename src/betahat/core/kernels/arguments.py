@@ -91,3 +91,11 @@ class Totals(NamedTuple):
     checksum: Floats2
     used: Ints1
     gaps: Floats2  # the rows with any NaN, then those with one in each input; of rows that have a weight
+
+
+class SparseRows(NamedTuple):
+    """A matrix in SciPy's CSR form."""
+
+    weights: Floats1
+    partners: Codes
+    ends: Codes

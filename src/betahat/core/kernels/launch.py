@@ -1,6 +1,7 @@
 """Typed doors to the kernels: describe a block's memory, allocate scratch space and call."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -26,6 +27,7 @@ from betahat.core.kernels.arguments import (
     TYPE,
     WIDTH,
     CellTable,
+    SparseRows,
     Stage,
     Tiling,
     Totals,
@@ -247,3 +249,30 @@ def sorted_by_code(block: Block, codes: Array, starts: Array) -> tuple[Block, Ar
     low_parts = {index: placed(low) for index, low in block.low_parts.items()}
     weights = None if block.weights is None else placed(block.weights)
     return replace(block, panels=panels, weights=weights, low_parts=low_parts), places
+
+
+def _addresses(arrays: Sequence[Array] | Array, keep: list[Array], dtype: Any = np.float64) -> Array:
+    keep += (own := [np.ascontiguousarray(array, dtype) for array in arrays])
+    return np.array(list(map(address_of, own)), np.int64)
+
+
+def add_by_level(codes: Array, count: int, columns: Sequence[Array] | Array) -> Array:
+    sums, keep = np.zeros((count, len(columns))), list[Array]()
+    KERNELS.call("add_by_level", _addresses(columns, keep), np.ascontiguousarray(codes, np.int32), sums)
+    return sums
+
+
+def subtract_by_level(columns: Sequence[Array], codes: Sequence[Array], tables: Sequence[Array], out: Array) -> None:
+    """Whole vectors are read, so each table must be `with_room`."""
+    keep: list[Array] = []
+    places = _addresses(columns, keep), _addresses(codes, keep, np.int32), np.array(list(map(address_of, tables)))
+    KERNELS.call(
+        "subtract_by_level", *places, tables[0].strides[0], np.empty((256, _rounded_up(len(columns), WIDTH))), out
+    )
+
+
+def through_levels(pairs: Any, dense: Array, inverse: Array, values: Array) -> Array:
+    padded = np.pad(values, ((0, 0), (0, -values.shape[1] % WIDTH)))
+    rows = SparseRows(pairs.data, *(own.astype(np.int32, copy=False) for own in (pairs.indices, pairs.indptr)))
+    KERNELS.call("through_levels", rows, dense, inverse, np.ascontiguousarray(padded), out := np.zeros(padded.shape))
+    return out[:, : values.shape[1]]

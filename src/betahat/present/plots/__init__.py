@@ -13,9 +13,9 @@ from betahat.present.document import visible
 from betahat.present.plots.canvas import Picture, finished, footnote
 from betahat.present.plots.check_panels import PANELS, check_picture, checks_picture
 from betahat.present.plots.coefficients import coefficient_picture
-from betahat.present.plots.effects import fit_picture, partial_picture
 from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
+from betahat.present.plots.predictors import fit_picture, partial_picture
 from betahat.present.verdicts import Checks
 
 _OF_MODEL: dict[str, Callable[[Model], Picture]] = {"coefficients": coefficient_picture, "loss": loss_picture}

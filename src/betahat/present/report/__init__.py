@@ -24,9 +24,9 @@ from betahat.present.page import Page
 from betahat.present.plots.canvas import Picture, finished
 from betahat.present.plots.check_panels import PANELS, badge, check_picture
 from betahat.present.plots.coefficients import coefficient_picture
-from betahat.present.plots.effects import fit_picture, partial_names, partial_picture
 from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
+from betahat.present.plots.predictors import fit_picture, partial_names, partial_picture
 from betahat.present.predictions import predictions
 from betahat.present.summary import coefficient_parts, fitted_equation, notes, quality_lines
 from betahat.present.verdicts import Checks, evidence_parts, headline, title_of
