@@ -207,4 +207,4 @@ def test_likelihoods_of_different_responses_are_withheld():
     fits = [bh.ols(formula, FRAME) for formula in ("w ~ day", "log(w) ~ day", "w ~ shop")]
     assert bh.compare(*fits[:2]).glance()["aic"].isna().all()
     assert list(bh.compare(*fits).glance()["bic"].isna()) == [False, True, False]
-    assert "AIC and BIC are withheld" in str(bh.compare(*fits))
+    assert "measures of fit do not compare" in str(bh.compare(*fits))

@@ -16,7 +16,8 @@ import betahat as bh
 from betahat.checks.diagnostics import CHECKS
 from betahat.checks.findings import Finding
 from betahat.columns import PLAIN, Chunk
-from betahat.formula.functions import FUNCTIONS, Function
+from betahat.formula.calls import Function
+from betahat.formula.functions import FUNCTIONS
 from betahat.sources.base import Source
 
 LAYERS = "errors limits forks formatting output core times columns formula sources fitting inference checks present"

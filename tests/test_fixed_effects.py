@@ -162,10 +162,17 @@ def test_an_unseen_level_follows_the_option():
     assert np.isnan(fit.predict(new, unknown="missing")).tolist() == [False, True]
 
 
-def test_many_responses_and_updates():
+def test_updates():
     data = panel(1)
     fit = bh.ols("y ~ x | worker + year", data[:200]).update(data[200:])
     assert_close(fit.se, bh.ols("y ~ x | worker + year", data).se)
+
+
+def test_a_level_that_no_usable_row_has_is_dropped():
+    data = panel(1)
+    gone = data.g == data.g[0]
+    found, expected = (bh.ols("y ~ x + g | year", own) for own in (data.assign(y=data.y.mask(gone)), data[~gone]))
+    assert_close(found.se, expected.se)
 
 
 @pytest.mark.parametrize("formula", ["y ~ x | worker + year", "y ~ 1 | worker", "y ~ x*g + ns(z, df=3) | firm^year"])

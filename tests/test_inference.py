@@ -166,10 +166,10 @@ def test_hypotheses_take_any_coefficient_name():
     ("call", "message"),
     [
         (lambda: bh.ols("y ~ a + b", DATA).test("a = bb"), "no coefficient 'bb'"),
-        (lambda: bh.ols("y ~ a + b", DATA).test("a*b = 1"), "only add"),
+        (lambda: bh.ols("y ~ a + b", DATA).test("a:b = 1"), "no hypothesis"),
         (lambda: bh.ols("y ~ a + b", DATA).test("a = 0, 2*a = 1"), "repeats or contradicts"),
         (lambda: bh.ols("y ~ a + I(2*a)", DATA).test("a = 0"), "cannot tell"),
-        (lambda: bh.ols("y ~ a", DATA).anova(3), "type is 1"),
+        (lambda: bh.ols("y ~ a", DATA).anova(4), "type is 1"),
         (lambda: bh.ols("y ~ a", DATA, cluster=np.ones(N)), "one cluster"),
         (lambda: bh.ols("y ~ a", DATA, cov="HC4"), "unknown"),
         (lambda: bh.ols("y ~ a", DATA, cov="CR1"), "needs cluster"),

@@ -157,11 +157,12 @@ def test_predictions_match_by_name_and_keep_their_rows():
         bh.ols("y ~ g", SMALL).predict({"g": ["zzz"]})
 
 
-def test_models_on_different_rows_do_not_compare():
+def test_models_on_different_rows_are_not_tested():
     gaps = SMALL | {"u": np.where(x == 3, np.nan, z), "v": np.where(x == 4, np.nan, z)}
     for first in ("y ~ x", "y ~ v"):
-        with pytest.raises(bh.BetahatError, match=r"different rows.*Drop the rows where"):
-            bh.compare(bh.ols(first, gaps), bh.ols("y ~ x + u", gaps))
+        table = bh.compare(bh.ols(first, gaps), bh.ols("y ~ x + u", gaps))
+        assert table.tests == [None]
+        assert "there is no F test" in str(table) and "AIC" not in str(table)
 
 
 @pytest.mark.parametrize("gap", [{"x": [None, *x[1:]]}, {"g": [None, *SMALL["g"][1:]]}])

@@ -12,6 +12,7 @@ from betahat.checks.ranges import ErrorPattern
 from betahat.core.folds import quietly
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, DataChangedError
+from betahat.fitting.computed import with_fitted_expressions
 from betahat.fitting.driver import NeedsOldRows, fit_sampled, updated
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import as_fitted
@@ -117,7 +118,8 @@ class Analysis:
             return self.rows("Predicting the fitted rows", in_order=True).source
         source = open_new_rows(new, self.model.terms.predictors, self.positional)
         source.require_order("A prediction for each row")
-        return as_fitted(self.model, source, self.model.terms.predictors, every_row=True)
+        source = as_fitted(self.model, source, self.model.terms.predictors, every_row=True)
+        return with_fitted_expressions(source, self.model.spec, for_update=False)
 
     def with_more_rows(self, more: Source) -> Analysis:
         if PERIOD in self.model.terms.placing:
@@ -126,7 +128,8 @@ class Analysis:
             raise BetahatError(
                 f"update() cannot carry {lags[0]} from the old rows to the new. Fit again on all the rows."
             )
-        more = as_fitted(self.model, more, [name for name in self.model.terms.fit_request.names if name[:1] != "("])
+        names = [name for name in self.model.terms.fit_request.names if name[:1] != "(" and more.has(name)]
+        more = with_fitted_expressions(as_fitted(self.model, more, names), self.model.spec, for_update=True)
         both = None if self.source is None else Stacked.of(self.source, self.model.counts.rows, more)
         try:
             if self.cov.kind not in ("classical", "auto"):

@@ -1,8 +1,8 @@
 """`compare`: models side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,32 +11,51 @@ from betahat.core.distributions import FTest
 from betahat.errors import BetahatError
 from betahat.fit import Fit, analysis_of
 from betahat.fitting.model import Model
+from betahat.inference.settings import Names
 from betahat.inference.wald import nested_test, same_rows
+from betahat.output import PathLike
 from betahat.present.page import Page
-from betahat.present.tables import comparison_parts
+from betahat.present.paper import Look, comparison_parts
 from betahat.sources.result_tables import Table, make_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Comparison(Page):
-    """Prints as text, and has `to_markdown()`, `to_latex()` and `to_html()`.
+    """Prints as text, and has `save(path)`, `to_markdown()`, `to_latex()` and `to_html()`.
 
-    `tests[i]` tests model i + 1 against model i, and is None unless one is nested in the other.
+    `tests[i]` tests model i + 1 against model i, and is None unless one is nested in the other, on the same rows.
     """
 
-    def __init__(self, fits: Sequence[Fit[Any, Any]], names: Sequence[str], tests: Sequence[FTest | None]) -> None:
-        models = [analysis_of(fit).model for fit in fits]
-        self.fits, self.names, self.tests, self._comparable = fits, names, tests, _comparable(models)
-        super().__init__(comparison_parts(models, names, tests, self._comparable))
+    def __init__(
+        self, fits: Sequence[Fit[Any, Any]], names: Sequence[str], tests: Sequence[FTest | None], look: Look
+    ) -> None:
+        self._models, self._look = [analysis_of(fit).model for fit in fits], look
+        self.fits, self.names, self.tests, self._comparable = fits, names, tests, _comparable(self._models)
+        parts = comparison_parts(self._models, names, tests, self._comparable, look)
+        super().__init__(parts, [path for fit in fits for path in analysis_of(fit).paths])
+
+    def plot(self, path: PathLike | None = None) -> "Figure":
+        """The table's coefficients with their intervals, a colour for each model; also saved if `path` is given."""
+        from betahat.present.plots import save_picture
+        from betahat.present.plots.canvas import finished
+        from betahat.present.plots.coefficients import coefficient_picture
+
+        figure = finished(coefficient_picture(self._models, look=self._look, titles=self.names))
+        if path is not None:
+            save_picture(figure, path, self.inputs)
+        return figure
 
     @property
     def f(self) -> float:
         """The F statistic between the last two models; NaN if they are not nested."""
-        return np.nan if self.tests[-1] is None else self.tests[-1].f
+        return getattr((None, *self.tests)[-1], "f", np.nan)
 
     @property
     def p(self) -> float:
         """The p-value of `f`."""
-        return np.nan if self.tests[-1] is None else self.tests[-1].p
+        return getattr((None, *self.tests)[-1], "p", np.nan)
 
     def glance(self) -> Table:
         """A row per model: its measures of fit, and `df`, `f` and `p` against the model before."""
@@ -49,39 +68,47 @@ class Comparison(Page):
         return make_table(columns, analysis_of(self.fits[0]).as_pandas)
 
 
-def compare(*fits: Fit[Any, Any], names: Sequence[str] | None = None, test: bool = True) -> Comparison:
-    """Set models side by side, with an F test between neighbours where one is nested in the other.
+def compare(
+    *fits: Fit[Any, Any],
+    names: Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    keep: Names = None,
+    drop: Names = None,
+    stars: bool | Sequence[float] = False,
+    digits: int | None = None,
+    test: bool = True,
+) -> Comparison:
+    """Set models side by side in a table for a paper, with an F test between neighbours that are nested.
 
-    Models of one response that were fitted on different rows are refused, since no measure of theirs compares.
-    `test=False` shows them anyway, without tests.
+    Args:
+        names: The models' headings.
+        labels: What to call coefficients, columns, responses and fixed effects.
+        keep: The coefficients, terms or columns to show, in order.
+        drop: Those not to show.
+        stars: True for p below 0.05, 0.01 and 0.001; or other such limits.
+        digits: The decimals of estimates and errors. By default each row has those that its errors need.
+        test: False leaves the tests out.
     """
     if len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])
-    if len(fits) < 2 or not all(isinstance(fit, Fit) and analysis_of(fit).model.responses == 1 for fit in fits):
-        raise BetahatError("compare() takes two or more fits, each of one response.")
-    names = [f"({number})" for number in range(1, len(fits) + 1)] if names is None else list(names)
+    if not fits or not all(isinstance(fit, Fit) and analysis_of(fit).model.responses == 1 for fit in fits):
+        raise BetahatError("compare() takes one or more fits, each of one response.")
+    names = [f"({number})" for number in range(1, len(fits) + 1)] if names is None else list(map(str, names))
     if len(names) != len(fits):
         raise BetahatError(f"There are {len(fits)} models but {len(names)} names.")
-    return Comparison(fits, names, [_tested(*pair) if test else None for pair in pairwise(map(analysis_of, fits))])
+    tests = [_tested(*pair) if test else None for pair in pairwise(map(analysis_of, fits))]
+    return Comparison(fits, names, tests, Look.of(labels, keep, drop, stars, digits))
 
 
 def _comparable(models: Sequence[Model]) -> list[bool]:
     """The largest set of two or more whose likelihoods are those of the same numbers."""
     alike = ([a.terms.responses == b.terms.responses and same_rows(a, b) for b in models] for a in models)
-    return largest if sum(largest := max(alike, key=sum)) > 1 else [False] * len(models)
+    return largest if sum(largest := max(alike, key=sum)) >= min(len(models), 2) else [False] * len(models)
 
 
 def _tested(first: Analysis, second: Analysis) -> FTest | None:
     a, b = first.model, second.model
-    if a.terms.responses[0] != b.terms.responses[0]:
+    if a.terms.responses[0] != b.terms.responses[0] or not same_rows(a, b):
         return None
-    if not same_rows(a, b):
-        way_out = "Fit both on the same rows and weights"
-        if gaps := " or ".join(map(repr, a.counts.missing.keys() ^ b.counts.missing.keys())):
-            way_out = f"Drop the rows where {gaps} is missing and fit both again"
-        raise BetahatError(
-            f"The models were fitted on different rows ({a.n:,} and {b.n:,}), or with different weights, so they do "
-            f"not compare. {way_out}, or use --no-test (in Python, test=False) to see them side by side without a test."
-        )
     small, large = sorted((first, second), key=lambda analysis: analysis.model.rank)
     return nested_test(small.model, large.model, large.source)

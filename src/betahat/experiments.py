@@ -14,19 +14,21 @@ from betahat.core.distributions import t_critical
 from betahat.core.folds import Several
 from betahat.errors import BetahatError, listing, refuse_unknown
 from betahat.fit import PerRow
+from betahat.fitting.computed import with_expressions
 from betahat.fitting.driver import fit_model
 from betahat.fitting.learning import specify
 from betahat.fitting.model import Model
 from betahat.formatting import counted
-from betahat.formula.syntax import Node, name_node, parse_expression, quote
+from betahat.formula.syntax import parse_expression
 from betahat.formula.terms import terms_of
+from betahat.formula.tree import Node, name_node, quote
 from betahat.inference.covariance import CovKind, choose_covariance, with_covariance
-from betahat.inference.hypotheses import test_restrictions
+from betahat.inference.estimands import cannot_tell, estimated
 from betahat.present.account import account
 from betahat.sources.base import Source
 from betahat.sources.inputs import with_roles
 from betahat.sources.opening import open_data
-from betahat.sources.result_tables import Table, make_table
+from betahat.sources.result_tables import Table, make_table, records
 from betahat.sources.views import Filled, Gaps, indicator_name
 
 
@@ -42,6 +44,7 @@ def effect(
     level: float = 0.95,
     weights: PerRow = None,
     frequency: PerRow = None,
+    subset: PerRow = None,
     client: Any = None,
     **unknown: Any,
 ) -> Table:
@@ -55,7 +58,7 @@ def effect(
     `n_left_out` and `notes`. A row whose covariate is missing is kept, with the value filled in.
     """
     refuse_unknown(unknown, effect)
-    source, roles = with_roles(open_data(data, client), weights, frequency, cluster)
+    source, roles = with_expressions(*with_roles(open_data(data, client), weights, frequency, cluster), subset)
     chosen = choose_covariance(cov or (None if roles.clusters else "HC2"), roles)
     response, arms = _expression(outcome, source), _expression(treatment, source)
     texts = [covariates] if isinstance(covariates, str) else covariates or ()
@@ -162,8 +165,7 @@ class _Arms:
 
     def are_known(self) -> bool:
         """Whether every arm's mean can be estimated, with a standard error."""
-        means = np.array(list(self.means.values()))
-        return not (self.model.undetermined(means).any() or np.isnan(list(map(self.model.combination_se, means))).any())
+        return not np.isnan(estimated(self.model, np.array(list(self.means.values()))).se).any()
 
     def notes(self, unadjusted: _Arms) -> list[str]:
         names = zip(self.model.names, self.model.aliased, strict=True)
@@ -172,28 +174,29 @@ class _Arms:
         return found + list(unadjusted.model.covariance.notes)
 
     def row(self, arm: int, unadjusted: _Arms) -> dict[str, Any]:
-        text = f"the effect of {self.name(arm)} at the covariates' means"
-        absolute = test_restrictions(self.model, self.contrast(arm)[None], np.zeros(1), text, self.level)
-        plain_se = unadjusted.model.combination_se(unadjusted.contrast(arm))
+        weights = self.contrast(arm)[None]
+        if (unknowable := self.model.undetermined(weights)[0]).any():
+            raise cannot_tell(self.model, f"the effect of {self.name(arm)} at the covariates' means", unknowable)
+        (absolute,) = records(estimated(self.model, weights).columns(self.level))
+        plain_se = float(estimated(unadjusted.model, unadjusted.contrast(arm)[None]).se[0])
         base = float(self.means[self.control] @ np.nan_to_num(self.model.coef[:, 0]))
         lift = low = high = np.nan
         if base:  # the delta method, which allows for the error in the control's mean too
-            lift = absolute.estimate / abs(base)
-            gradient = self.contrast(arm) - absolute.estimate / base * self.means[self.control]
-            se = self.model.combination_se(gradient) / abs(base)
-            low, high = (lift + side * float(t_critical(self.level, absolute.df_resid)) * se for side in (-1, 1))
+            lift = absolute["estimate"] / abs(base)
+            se = float(estimated(self.model, weights - absolute["estimate"] / base * self.means[self.control]).se[0])
+            low, high = (
+                lift + side * float(t_critical(self.level, absolute["df"])) * se / abs(base) for side in (-1, 1)
+            )
         return {
             "term": self.name(arm),
-            **{key: getattr(absolute, key) for key in ("estimate", "se", "t")},
-            "df": absolute.df_resid,
-            **{key: getattr(absolute, key) for key in ("p", "low", "high")},
+            **absolute,
             "arm": level_text(self.levels.values[arm]),
             "control": level_text(self.levels.values[self.control]),
             "control_mean": base,
             "lift": lift,
             "lift_low": low,
             "lift_high": high,
-            "variance_saved": 1 - (absolute.se / (plain_se or np.nan)) ** 2,
+            "variance_saved": 1 - (absolute["se"] / (plain_se or np.nan)) ** 2,
             "n": self.model.n,
-            "cov": absolute.cov,
+            "cov": self.model.covariance.label,
         }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self
 
@@ -31,7 +32,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from typing_extensions import TypeVar
 
+    from betahat.fitting.model import Model
     from betahat.inference.hypotheses import Test
+    from betahat.inference.margins import MeanWeights
+    from betahat.inference.multiplicity import Adjustment
+    from betahat.inference.settings import At, Names
     from betahat.present.derivation import Derivation
     from betahat.present.page import Page
     from betahat.present.verdicts import Checks
@@ -44,7 +49,7 @@ else:
     AnyTable, PerResponse = TypeVar("AnyTable"), TypeVar("PerResponse")
 
 PlotKind = Literal[
-    "checks", "fit", "coefficients", "partial", "loss", "event",
+    "checks", "fit", "coefficients", "partial", "loss", "event", "means", "interaction", "curve",
     "linearity", "independence", "homoscedasticity", "normality", "collinearity", "influence",
 ]  # fmt: skip
 Floats = NDArray[np.float64]
@@ -254,8 +259,9 @@ class Fit(Generic[AnyTable, PerResponse]):
         return self._table({name: values[slopes] for name, values in ({"term": model.names} | found).items()})
 
     def test(self, hypothesis: str | Sequence[str] | ArrayLike, level: float = 0.95) -> Test:
-        """Test linear restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`.
+        """Test restrictions together: `"a = b"`, `"2*a + b = 1, c = 0"`, or a whole term, `"region = 0"`.
 
+        An expression that is not linear, such as `"-x/(2*x^2)"`, goes by the delta method.
         A matrix L, with a column per coefficient, tests `L @ coef = 0`.
         """
         from betahat.inference.hypotheses import test_hypothesis
@@ -263,10 +269,57 @@ class Fit(Generic[AnyTable, PerResponse]):
 
         return ShownTest(**vars(test_hypothesis(self._analysis.single("test()"), hypothesis, level)))
 
-    def anova(self, type: Literal[1, 2] = 2) -> AnyTable:
-        """A row per term, then the residuals: `term`, `df`, `sum_sq`, `f`, `p`.
+    def _margins(self, feature: str) -> tuple[Model, Callable[[], DataPass]]:
+        return self._analysis.single(feature), partial(self._analysis.rows, feature)
 
-        Type 1 tests each term after those before it, and type 2 after all that do not contain it.
+    def slopes(self, of: Names = None, *, by: Names = None, at: At = None, level: float = 0.95) -> AnyTable:
+        """Average marginal effects of some predictors, or of all: `term`, `contrast`, then `tidy()`'s columns.
+
+        A number's is its exact slope, and a factor's each level's difference from the first, averaged over the rows
+        or within the groups of `by`. `at` first sets predictors in every row, as in `{"age": [30, 60]}`.
+        For a log response, `percent`, `percent_low` and `percent_high` follow.
+        """
+        from betahat.inference.margins import slope_columns
+
+        return self._table(slope_columns(*self._margins("slopes()"), of, by, at, level))
+
+    def means(
+        self, of: Names = None, *, at: At = None, weights: MeanWeights = "equal", level: float = 0.95
+    ) -> AnyTable:
+        """Estimated marginal means: a row for each level of a factor, or each combination of several and of `at`.
+
+        Other factors' levels count equally, and other numbers are at their means; `weights="observed"` averages over
+        the rows instead. For a log or root response, `median`, `median_low` and `median_high` are in its own units.
+        """
+        from betahat.inference.margins import mean_columns
+
+        return self._table(mean_columns(*self._margins("means()"), of, at, weights, level))
+
+    def contrasts(
+        self,
+        of: Names,
+        *,
+        by: Names = None,
+        against: object = None,
+        adjust: Adjustment = "tukey",
+        at: At = None,
+        weights: MeanWeights = "equal",
+        level: float = 0.95,
+    ) -> AnyTable:
+        """Differences of those means: every pair, or each level less the one it is `against`, for each of `by`.
+
+        `p`, `low` and `high` allow for the number of comparisons. Against one level, Šidák's method stands for Tukey's.
+        For a log response, `percent`, `percent_low` and `percent_high` follow.
+        """
+        from betahat.inference.margins import contrast_columns
+
+        return self._table(contrast_columns(*self._margins("contrasts()"), of, by, against, adjust, at, weights, level))
+
+    def anova(self, type: Literal[1, 2, 3] = 2) -> AnyTable:
+        """A row per term, then the residuals: `term`, `df`, `sum_sq`, `f`, `p`, `mean_sq`, `partial_eta2`.
+
+        Type 1 tests each term after those before it, type 2 after all that do not contain it, and type 3 after
+        all the others, as if every factor had sum contrasts.
         """
         return self._table(anova_columns(self._analysis.single("anova()"), type))
 
@@ -352,7 +405,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         from betahat.present.page import Page
         from betahat.present.summary import summary_parts
 
-        return Page(summary_parts(self._model, level))
+        return Page(summary_parts(self._model, level), self._analysis.paths)
 
     def summary(self, level: float = 0.95) -> Page:
         """What `print(fit)` shows, then the verdicts of the checks. It also converts to HTML, Markdown and LaTeX."""
@@ -379,15 +432,18 @@ class Fit(Generic[AnyTable, PerResponse]):
             return derive(model, rows, None, None)
         return derive(model, rows, analysis.new_rows(predict), analysis.intervals())
 
-    def plot(self, kind: PlotKind = "checks", path: PathLike | None = None) -> Figure:
-        """A Matplotlib figure, also saved if `path` is given. `"checks"` has a panel for each of the six."""
+    def plot(self, kind: PlotKind = "checks", path: PathLike | None = None, *, terms: Names = None) -> Figure:
+        """A Matplotlib figure, also saved if `path` is given. `"checks"` has a panel for each of the six.
+
+        `terms` chooses the coefficients to draw; or for means, interactions and curves, one or two predictors.
+        """
         from betahat.present.plots import needs_rows, plot, save_picture
 
         model, checks = self._analysis.single("plot()"), None
-        if needs_rows(kind, path):
+        if needs_rows(kind, terms):
             self._analysis.rows(f"The {kind!r} plot")
             checks = self.check()
-        figure = plot(kind, model, checks)
+        figure = plot(kind, model, checks, partial(self._analysis.rows, f"The {kind!r} plot"), terms)
         if path is not None:
             save_picture(figure, path, self._analysis.paths)
         return figure

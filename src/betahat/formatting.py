@@ -1,6 +1,7 @@
 """Numbers as people like to read them."""
 
 import math
+from typing import Any
 
 BLANK = "-"
 
@@ -52,3 +53,7 @@ def percent(value: float, digits: int = 3) -> str:
 
 def counted(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def f_phrase(test: Any) -> str:
+    return f"F({test.df:,}, {number(test.df_resid, 3)}) = {number(test.f)}, {p_phrase(test.p)}"

@@ -9,6 +9,7 @@ from betahat.core.distributions import estimate_columns
 from betahat.core.solving import PROMISE
 from betahat.errors import BetahatError, refuse_unknown
 from betahat.fit import PerRow
+from betahat.fitting.computed import with_expressions
 from betahat.fitting.driver import Solved, fit_groups
 from betahat.fitting.learning import specify
 from betahat.present.account import account
@@ -27,6 +28,7 @@ def ols_by(
     *,
     weights: PerRow = None,
     frequency: PerRow = None,
+    subset: PerRow = None,
     level: float = 0.95,
     client: Any = None,
     **unknown: Any,
@@ -40,14 +42,16 @@ def ols_by(
     """
     refuse_unknown(unknown, ols_by)
     source = open_data(data, client)
-    return grouped_table(fit_by(formula, source, by, weights, frequency), level, source)
+    return grouped_table(fit_by(formula, source, by, weights, frequency, subset), level, source)
 
 
-def fit_by(formula: str, source: Source, by: Any, weights: Any = None, frequency: Any = None) -> Solved:
+def fit_by(
+    formula: str, source: Source, by: Any, weights: Any = None, frequency: Any = None, subset: Any = None
+) -> Solved:
     names = [by] if isinstance(by, str) else list(by)
     if not names or not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise BetahatError("by= takes the name of a column, or a list of different names.")
-    source, roles = with_roles(source, weights, frequency, None)
+    source, roles = with_expressions(*with_roles(source, weights, frequency, None), subset)
     return fit_groups(specify(formula, source, roles._replace(clusters=tuple(names))), source)
 
 

@@ -13,4 +13,5 @@ MOST_EFFECT_LEVELS, MOST_EFFECT_CELLS = 10_000_000, 400_000_000  # of one fixed 
 MOST_LEVERAGE_LEVELS, MOST_LEVERAGE_CELLS = 3_000, 50_000_000
 MOST_GROUP_SUMS = 50_000_000  # the groups of ols_by, times the square of their columns
 MOST_CLUSTER_SUMS = 100_000_000  # that CR2 keeps
+MOST_ESTIMATE_CELLS = 50_000_000  # the rows of a table of slopes, means or contrasts, times the coefficients
 MOST_COPIED_VALUES = 1_000_000  # a fit keeps its own copy of fewer than this, and only a handle on more

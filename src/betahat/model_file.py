@@ -54,12 +54,14 @@ class _Record:
         return {attribute: stored[key] for key, attribute in self._attributes.items()}
 
 
-_SPEC = _Record("formula types dot responses weights frequency clusters indexes constants remarks time unit clock")
+_SPEC = _Record(
+    "formula types dot responses weights frequency clusters indexes constants remarks time unit subset clock"
+)
 _TYPE = _Record("kind zone notation missing not_missing remark")
 _ZONE = _Record("name starts offsets")
 _NOTATION = _Record("decimal grouped unit date_order date_format first_year")
 _LEVELS = _Record("name values declared unused")
-_COUNTS = _Record("rows used observations incomplete missing log_weights levels singletons")
+_COUNTS = _Record("rows used observations incomplete missing log_weights levels singletons outside")
 _MOMENTS = _Record(
     "products squares lead shift spread low high probe", lead="absorbed", spread="magnitude", probe="checksum"
 )
@@ -176,11 +178,14 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
     kinds, moments = dict(body["spec"]["kinds"]), body["moments"]
     types = [(name, _stored_type(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds.items()]
     spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
-    spec |= dict.fromkeys(("time", "unit", "clock"))
+    spec |= dict.fromkeys(("time", "unit", "subset", "clock"))
     for name, level in terms_of(_spec(spec)).level_tests:
         if kinds[name] == "boolean" and level not in ("True", "False"):
             fault = f"The release that fitted this model never found {name} equal to any text."
             spec["remarks"] = (f"{fault} Fit it again.",)
+    terms = terms_of(_spec(spec))
+    if not terms.factors and any(sum(own.function.width > 1 for own in term) > 1 for term in terms):
+        spec["remarks"] = ("The release that fitted this model misplaced the products of two poly(). Fit it again.",)
     if body["counts"]["rows"] > KEY_PERIOD:
         moments = moments | {"probe": moments["probe"] * np.nan}
     spread = _SPREAD.stored(LOST_PATTERN if body["spread_varies"] else ErrorPattern())
@@ -188,7 +193,10 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
         spread = _SPREAD.stored(ErrorPattern()) | body["spread"]
         spread["tail_ratios"] = np.tile(np.array(spread["tail_ratios"], np.float64), (2, 1, 1))
     covariances = [own | {"why": ""} for own in body["covariances"]]
-    body = body | {"cov": body["cov"] | {"is_default": False}, "counts": body["counts"] | {"singletons": 0}}
+    body = body | {
+        "cov": body["cov"] | {"is_default": False},
+        "counts": body["counts"] | {"singletons": 0, "outside": 0},
+    }
     body |= {"design": body["design"] | {"referenced": ()}, "effects": None}
     return body | {"spec": spec, "moments": moments, "spread": spread, "covariances": covariances}
 

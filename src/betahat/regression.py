@@ -9,10 +9,12 @@ from betahat.analysis import Analysis
 from betahat.columns import PLAIN, Kind
 from betahat.errors import BetahatError, refuse_unknown
 from betahat.fit import Fit, Floats, PerRow
+from betahat.fitting.computed import with_expressions
 from betahat.fitting.driver import fit_sampled
 from betahat.fitting.learning import specify_in_time
-from betahat.formula.syntax import parse_formula, quote
+from betahat.formula.syntax import parse_formula
 from betahat.formula.terms import ModelSpec, Roles
+from betahat.formula.tree import quote
 from betahat.inference.covariance import CovKind, choose_covariance
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
@@ -33,6 +35,7 @@ class Options(TypedDict, total=False):
     lags: int | None
     time: PerRow
     unit: PerRow
+    subset: PerRow
     missing: SomeMarks
     client: object
 
@@ -64,6 +67,7 @@ def ols(
     lags: int | None = None,
     time: Any = None,
     unit: Any = None,
+    subset: Any = None,
     missing: Any = None,
     client: Any = None,
     **unknown: Any,
@@ -74,7 +78,7 @@ def ols(
         formula: A formula; or X, as an array, a sparse matrix or a frame. A 1-D X is one predictor.
         data: A path or glob, a dict, or a pandas, Polars, Arrow or Dask frame; or y, which is 2-D for many responses.
         intercept: False leaves the intercept out.
-        weights: Inverse variances, as a column's name or an array.
+        weights: Inverse variances, as a column's name, an expression such as `1/x^2`, or an array.
         frequency: How many observations each row stands for, likewise.
         cov: "classical", "HC0" to "HC3", "HAC", "DK", "CR1" or "CR2". The default, "auto", is classical unless the
             data shows those errors to be too small, and then HC3.
@@ -82,6 +86,7 @@ def ols(
         lags: For HAC and DK; by default 0.75·n^⅓ rounded up, or for a panel of T periods T^¼ rounded down.
         time: The column that orders the rows, for `lag`, `diff`, HAC, DK and the check of independence.
         unit: The column that tells one series from another.
+        subset: The rows to use, as a condition such as `age >= 18 & sex == 'f'`, or true or false for each.
         missing: Values that mean missing, such as `[-200]`, as `read` takes them.
         client: A `distributed.Client`, whose workers then read and fold the files or Dask collections.
 
@@ -91,7 +96,7 @@ def ols(
         formula, data = unknown.pop("X", formula), unknown.pop("y", data)
         refuse_unknown(unknown, ols)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags}
-    given |= {"time": time, "unit": unit, "missing": missing, "client": client}
+    given |= {"time": time, "unit": unit, "subset": subset, "missing": missing, "client": client}
     options = {name: value for name, value in given.items() if value is not None}
     try:
         return Fit(fit_arguments(formula, data, intercept, options))
@@ -122,7 +127,7 @@ def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> 
         effects = parse_formula(formula).effects  # a slip in the formula should not wait for a large file to open
         if data is None:
             raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
-        source, roles = with_roles(open_data(data, client, missing), *per_row)
+        source, roles = with_expressions(*with_roles(open_data(data, client, missing), *per_row), options.get("subset"))
         formula = formula if intercept or effects else f"{formula} - 1"
         source, spec = specify_in_time(formula, source, roles, may_repeat)
         return source, roles, spec
@@ -131,7 +136,7 @@ def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> 
     arrays, responses, many = open_arrays(formula, data)
     if client is not None or missing is not None:
         arrays = open_data(arrays, client, missing)
-    source, roles = with_roles(arrays, *per_row)
+    source, roles = with_expressions(*with_roles(arrays, *per_row), options.get("subset"))
     if (kinds := arrays.matrix_kinds) is None or roles.time or roles.unit:
         every = _all_columns(responses[0], intercept)
         source, spec = specify_in_time(every, source, roles, may_repeat, responses if many else (), chosen=True)

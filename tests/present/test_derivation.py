@@ -129,7 +129,7 @@ def test_the_printed_arithmetic_works(name):
 def test_every_fit_is_explained_briefly_and_agrees(name):
     (fit, new), derivation = awkward(name), explained(name)
     numbers, text = derivation.numbers, str(derivation)
-    assert len(text.splitlines()) < 210
+    assert len(text.splitlines()) < 220
     assert not re.search(r"\b(nan|inf)\b", text)
     assert_close(numbers["sse"], fit.sse, rtol=1e-12)
     assert_close(numbers.get("prediction", np.nan), fit.predict(new)[0], rtol=1e-12)

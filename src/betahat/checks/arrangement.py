@@ -15,8 +15,8 @@ from betahat.core.block import Array
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
-from betahat.formula.syntax import name_node, unwrapped
 from betahat.formula.terms import PERIOD, SERIES
+from betahat.formula.tree import name_node, unwrapped
 from betahat.sources.base import Source
 from betahat.sources.containers.values import Values
 

@@ -36,7 +36,7 @@ from betahat.errors import BetahatError
 from betahat.fitting.driver import fit_model
 from betahat.fitting.model import Model
 from betahat.formula.algebra import Term
-from betahat.formula.syntax import unwrapped
+from betahat.formula.tree import unwrapped
 from betahat.inference.deletion import spare_leverage
 from betahat.sources.base import Source
 from betahat.sources.containers.values import Values

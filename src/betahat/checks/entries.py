@@ -16,8 +16,8 @@ from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
 from betahat.formula.evaluation import Evaluator
-from betahat.formula.syntax import Node, name_node, unwrapped
 from betahat.formula.terms import PERIOD, SERIES, variable_label
+from betahat.formula.tree import Node, name_node, unwrapped
 from betahat.sources.containers.values import Values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from betahat.checks.thresholds import ENOUGH_DF
 from betahat.core.block import Array
 from betahat.formula.algebra import Term
-from betahat.formula.syntax import Node
+from betahat.formula.tree import Node
 
 Status = Literal["ok", "problem", "unknown"]
 

@@ -18,7 +18,8 @@ from betahat.core.distributions import t_critical
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
 from betahat.fitting.reservoir import Reservoir
-from betahat.formula.syntax import name_node, parse_expression, unwrapped
+from betahat.formula.syntax import parse_expression
+from betahat.formula.tree import name_node, unwrapped
 
 _TAIL_LEVELS = (0.25, 0.5, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 

@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from betahat import __version__
+from betahat.cli.meaning_commands import contrasts, means, slopes
 from betahat.cli.model_commands import check, compare, effect, explain, fit
 from betahat.cli.predict_command import predict
 from betahat.errors import BetahatError
@@ -37,7 +38,7 @@ def compile_kernels() -> None:
 
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (fit, predict, check, explain, effect, compare):
+for command in (fit, predict, check, explain, slopes, means, contrasts, effect, compare):
     app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
 app.command("compile")(compile_kernels)
 

@@ -18,6 +18,7 @@ from betahat.cli.options import (
     Predict,
     Reading,
     data_and_formula,
+    named_values,
     split_at_formula,
     text,
     typed_rows,
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from betahat.present.document import Part
     from betahat.sources.base import Source
 
+_PLOT_KINDS = "checks (the default), fit, coefficients, means, interaction, curve, partial, event or loss."
+
 
 class Format(StrEnum):
     text = "text"
@@ -43,13 +46,12 @@ class Format(StrEnum):
 class Pictures:
     report: Annotated[str | None, text("FILE", "Write a self-contained HTML report.")] = None
     plot: Annotated[str | None, text("FILE", "Save a plot, as PNG, SVG or PDF.")] = None
-    plot_kind: Annotated[str, text("KIND", "checks (the default), fit, coefficients, partial, event or loss.")] = (
-        "checks"
-    )
+    plot_kind: Annotated[str, text("KIND", _PLOT_KINDS)] = "checks"
+    plot_term: Annotated[list[str] | None, text("NAME", "A term to plot. Give it again for more.")] = None
 
     def write(self, fit: "Fit", new: "Source | None" = None) -> None:
         if self.plot:
-            fit.plot(cast(Any, self.plot_kind), self.plot)
+            fit.plot(cast(Any, self.plot_kind), self.plot, terms=self.plot_term or None)
         if self.report:
             fit.report(self.report, new)
 
@@ -57,7 +59,7 @@ class Pictures:
 @dataclass
 class Extras:
     test: Annotated[list[str] | None, text("HYPOTHESIS", 'Test restrictions, such as "a = b".')] = None
-    anova: Annotated[int | None, text("TYPE", "Add an ANOVA table of type 1 or 2.")] = None
+    anova: Annotated[int | None, text("TYPE", "Add an ANOVA table of type 1, 2 or 3.")] = None
     vif: Annotated[bool, typer.Option("--vif", help="Add variance inflation factors.")] = False
     standardized: Annotated[bool, typer.Option("--standardized", help="Add standardised coefficients.")] = False
     press: Annotated[bool, typer.Option("--press", help="Add the leave-one-out prediction error.")] = False
@@ -256,9 +258,18 @@ def explain(
 
 @with_groups
 def compare(
-    words: Annotated[list[str], typer.Argument(metavar="DATA FORMULA...", help="The data, then two or more formulas.")],
-    test: Annotated[bool, typer.Option(help="Test nested models, which must share their rows.")] = True,
+    words: Annotated[list[str], typer.Argument(metavar="DATA FORMULA...", help="The data, then the formulas.")],
+    name: Annotated[list[str] | None, text("TEXT", "A model's heading. Give one for each.")] = None,
+    label: Annotated[list[str] | None, text("NAME=TEXT", "What to call a coefficient or a column.")] = None,
+    keep: Annotated[list[str] | None, text("TERM", "Show only these, in order.")] = None,
+    drop: Annotated[list[str] | None, text("TERM", "Do not show these.")] = None,
+    stars: Annotated[bool, typer.Option("--stars", help="Mark p below 0.05, 0.01 and 0.001.")] = False,
+    digits: Annotated[int | None, text("N", "The decimals of estimates and errors.")] = None,
+    test: Annotated[bool, typer.Option(help="Test nested models that share their rows.")] = True,
     format: Format = Format.text,
+    out: Annotated[str | None, text("FILE", "Write the table as .tex, .docx, .xlsx, .md or .html.")] = None,
+    plot: Annotated[str | None, text("FILE", "Save a plot of the coefficients.")] = None,
+    as_json: Json = False,
     *,
     fitting: Fitting,
     reading: Reading,
@@ -267,13 +278,23 @@ def compare(
 
     \b
     Example:
-      betahat compare sales.csv "price ~ sq_ft" "price ~ sq_ft + type" --format latex
+      betahat compare sales.csv "price ~ sq_ft" "price ~ sq_ft + type" --stars --out table.docx
     """
     data, first, others = split_at_formula(words)
     source = reading.open(data)
     with fitting.keywords(source) as keywords:
         fits = [bh.ols(formula, source, **keywords) for formula in (first, *others)]
-        _print_page(bh.compare(*fits, test=test), format)
+        look: dict[str, Any] = {"labels": named_values(label, "--label"), "keep": keep, "drop": drop, "digits": digits}
+        table = bh.compare(*fits, names=name or None, stars=stars, test=test, **look)
+    if out:
+        table.save(out)
+    if plot:
+        table.plot(plot)
+    if as_json:
+        each = zip(table.glance().to_dicts(), fits, strict=True)
+        print_json({"models": [row | {"formula": fit.formula, "terms": fit.tidy().to_dicts()} for row, fit in each]})
+    elif not out:
+        _print_page(table, format)
 
 
 @with_groups

@@ -50,6 +50,14 @@ def data_and_formula(words: Sequence[str]) -> tuple[list[str], str]:
     return data, formula
 
 
+def named_values(words: Sequence[str] | None, option: str) -> dict[str, str]:
+    """The name ends at the first = outside brackets."""
+    pairs = [re.split(r"=(?![^(]*\))(?![^\[]*\])", word, maxsplit=1) for word in words or ()]
+    if any(len(pair) < 2 for pair in pairs):
+        raise BetahatError(f"{option} takes NAME=VALUE.")
+    return {name.strip(): value for name, value in pairs}
+
+
 def _marks(words: Sequence[str]) -> dict[str | None, list[str]]:
     """From words such as -200, `-9,-8` or age=99. A comma that may be a decimal mark parts nothing."""
     found: dict[str | None, list[str]] = {}
@@ -95,7 +103,7 @@ class Reading:
 
 @dataclass
 class Fitting:
-    weights: Annotated[str | None, text("COLUMN", "Inverse variances.")] = None
+    weights: Annotated[str | None, text("COLUMN", "Inverse variances: a column, or an expression such as 1/x.")] = None
     frequency: Annotated[str | None, text("COLUMN", "How many observations each row stands for.")] = None
     cov: Annotated[str | None, text("KIND", "Standard errors: auto, classical, HC0 to HC3, HAC, DK, CR1 or CR2.")] = (
         None
@@ -104,6 +112,7 @@ class Fitting:
     lags: Annotated[int | None, text("N", "The lags of HAC or DK.")] = None
     time: Annotated[str | None, text("COLUMN", "Orders the rows, for lag(), diff(), HAC and DK.")] = None
     unit: Annotated[str | None, text("COLUMN", "Tells one series from another.")] = None
+    subset: Annotated[str | None, text("CONDITION", "The rows to use, such as \"age >= 18 & sex == 'f'\".")] = None
     leave_out: Annotated[str | None, text("ROWS", "Rows to leave out, counted from 1, such as 7,18.")] = None
     scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None
 

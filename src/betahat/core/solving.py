@@ -30,6 +30,7 @@ class Selection(NamedTuple):
     # Where several columns come from one float32 input: the places in `chosen` of the first from each, and their eps.
     inputs: tuple[Array, Array] | None = None
     norms: Array | None = None  # per layout column, if fixed effects have since been taken out of it
+    is_in_order: bool = True  # whether `chosen` rises, as it does not in a product of two bases
 
     def norms_of(self, moments: Moments) -> Array:
         """The lengths at which the columns were rounded."""
@@ -126,7 +127,7 @@ def solve(moments: Moments, selection: Selection) -> tuple[Solution, ErrorBounds
         scales = np.where(selection.formed, np.sqrt(magnitude * np.maximum(magnitude, norms)), magnitude)
 
     rows, squares = moments.products, moments.squares
-    if len(chosen) == first and not moments.layout.coded:
+    if len(chosen) == first and selection.is_in_order and not moments.layout.coded:
         gram, cross = rows[..., :first], rows[..., first:]
     else:
         rows = rows[..., chosen, :]
@@ -224,6 +225,7 @@ def solve_if_easy(
         or moments.shift.ndim > 1
         or first > _MOST_EASY_COLUMNS
         or moments.layout.coded
+        or not selection.is_in_order
         or moments.layout.responses > 1
         or selection.constant != "intercept"
         or selection.formed is not None

@@ -37,6 +37,7 @@ _BRIEF_SOLVE = range(60, 600)  # widths at which BLAS would wake its threads for
 _FEWEST_REFOLDED_COLUMNS = 250  # below this, the precise kernel is as fast
 Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
 _TOO_FEW_DIGITS = "the sums that it kept have too few digits for the combined design"
+_NEW_CONTRASTS = "a new level changes its factor's contrasts"
 
 
 class Solved(NamedTuple):
@@ -97,9 +98,12 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
         if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
             _check_not_too_wide(design, rows)
         try:
-            if design.terms.effects:
-                return _within(design, source, fold)
-            return _estimate(replace(design, absorbed_text=None) if by_group else design, source, fold, precise)
+            design = replace(design, absorbed_text=None) if by_group else design
+            estimate = _within if design.terms.effects else partial(_estimate, precise=precise)
+            solved = estimate(design, source, fold)
+            if _has_other_contrasts(design, solved.design):
+                solved = estimate(replace(design, levels=solved.design.levels), source, fold)
+            return solved
         except ConstantFactor as error:
             named = parse_formula(spec.formula)[1].names()
             unnamed = {name: level for name, level in error.constants.items() if name in spec.dot and name not in named}
@@ -109,13 +113,18 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
         spec = spec._replace(dot=dot, constants=(*spec.constants, *unnamed.items()))
 
 
+def _has_other_contrasts(old: Design, new: Design) -> bool:
+    """They are among the levels that rows have, which only a fold shows."""
+    return any(old.levels[own.text] != new.levels[own.text] for own in old.terms.factors if own.function.contrasts)
+
+
 @np.errstate(all="ignore")
 def _within(design: Design, source: Source, fold: Fold) -> Solved:
     """The fit of what the fixed effects leave. They are corrected once if the design magnifies their errors."""
     from betahat.fitting.demeaning import corrected, demeaning_error, with_effects
 
     solved = _estimate(design := with_effects(design, source), source, fold, False)
-    if design.effects and not design.effects.is_refined and demeaning_error(design, solved.solution) > PROMISE:
+    if design.effects and not design.effects.is_refined and demeaning_error(solved.design, solved.solution) > PROMISE:
         solved = _estimate(corrected(design, source), source, fold, False)
     return solved._replace(error=max(solved.error, demeaning_error(solved.design, solved.solution)))
 
@@ -271,6 +280,8 @@ def updated(model: Model, more: Source, can_refit: bool) -> tuple[Model, Reservo
         raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
     design, precise = _with_new_levels(model.design, more), model.moments.precise
     result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True)
+    if _has_other_contrasts(model.design, result.design):
+        raise NeedsOldRows(_NEW_CONTRASTS)
     if can_refit and not result.error <= PROMISE:
         raise NeedsOldRows(_TOO_FEW_DIGITS)
     return result.model(), result.stats.sample
@@ -280,6 +291,8 @@ def _old_and_new(model: Model, more: Source, design: Design, precise: bool) -> S
     old, levels = model.design, {}
     if design.scale != old.scale:
         raise NeedsOldRows("the new values are far larger than the old")
+    if _has_other_contrasts(old, design):
+        raise NeedsOldRows(_NEW_CONTRASTS)
     if precise != model.moments.precise:
         raise NeedsOldRows(_TOO_FEW_DIGITS)
     for text, found in design.levels.items():

@@ -19,8 +19,10 @@ from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import checked_weights
-from betahat.formula.syntax import Node, lag_of, parse_formula
-from betahat.formula.terms import NO_ROLES, ModelSpec, Roles, Terms, term_label, terms_of
+from betahat.formula.spellings import constants_in
+from betahat.formula.syntax import lag_of, parse_formula
+from betahat.formula.terms import NO_ROLES, SUBSET, ModelSpec, Roles, Terms, term_label, terms_of
+from betahat.formula.tree import Node
 from betahat.limits import MOST_COLUMNS
 from betahat.sources.base import Source
 from betahat.sources.combined import attach
@@ -30,9 +32,9 @@ _MOST_OFFERED = 1000
 
 
 @lru_cache(maxsize=256)
-def _named_columns(formula: str) -> tuple[list[str], list[str], bool, list[str]]:
+def _named_columns(formula: str, constants: frozenset[str]) -> tuple[list[str], list[str], bool, list[str]]:
     """On each side; whether there is a dot; and those that a term of their own declares to be categories."""
-    left, right, effects = parse_formula(formula)
+    left, right, effects = parse_formula(formula, constants)
     signed = zip(("+", *right.value), right.parts, strict=True) if right.kind == "chain" else ()
     added = [part for sign, part in signed if sign == "+"]
     declared = [part.parts[0].value for part in added if part.calls("C", "factor") and part.parts[0].kind == "name"]
@@ -44,7 +46,7 @@ def specify_in_time(
     formula: str, source: Source, roles: Roles, may_repeat: bool, responses: Sequence[str] = (), chosen: bool = False
 ) -> tuple[Source, ModelSpec]:
     """`specify`, and the source with any lags, periods and series. Unless they `may_repeat`, each must be distinct."""
-    left, right, *_ = _named_columns(formula)
+    left, right, *_ = _named_columns(formula, constants_in(formula, source.has))
     has_lags, timeline = "lag(" in "".join(left + right), None
     if roles.time is not None or roles.unit is not None:
         timeline = Timeline.of(source, roles.time, roles.unit)
@@ -63,8 +65,10 @@ def specify(
 
     The columns of an X were `chosen` by the user, so then it stands for all of them.
     """
-    left, right, has_dot, declared = _named_columns(formula)
+    left, right, has_dot, declared = _named_columns(formula, constants_in(formula, source.has))
     used = [*(responses or left), *roles.names()]
+    if (first := parse_formula(formula).left).kind == "list":
+        responses = [part.label for part in first.parts]
     dot: tuple[str, ...] = ()
     indexes: tuple[str, ...] = ()
     if has_dot:
@@ -101,14 +105,14 @@ def _learned_terms(terms: Terms, source: Source) -> Design:
         return _shared_design(terms, (), (), ())
     levels: dict[str, Levels] = {}
     learned: dict[str, Any] = {}
-    waiting, tests = [*terms.factors, *terms.learned], terms.level_tests
-    while waiting or tests:
-        unlearned = set(terms.learned).intersection(waiting)
-        ready = [node for node in waiting if unlearned.intersection(node.walk()) <= {node}]
-        waiting = [node for node in waiting if node not in ready]
-        request = terms.fit_request if unlearned.intersection(ready) else terms.factor_request
-        found = source.fold(partial(_find, terms, dict(learned), ready, tests), request)
-        for node in ready:
+    factors, calls, tests = terms.factors, terms.learned, terms.level_tests
+    while factors or calls or tests:
+        unlearned = set(calls)
+        ready = [node for node in factors if unlearned.isdisjoint(node.walk())]
+        learning = [node for node in calls if unlearned.intersection(node.walk()) == {node}]
+        request = terms.fit_request if learning else terms.factor_request
+        found = source.fold(partial(_find, terms, dict(learned), ready, learning, tests), request)
+        for node in (*ready, *learning):
             state = found[node.text]
             if not (state.rows if node in unlearned else state.values):
                 raise no_usable_row(terms, source, f"each has no weight, or leaves {node.text} undefined")
@@ -120,7 +124,8 @@ def _learned_terms(terms: Terms, source: Source) -> Design:
                 learned[node.text] = node.function.frozen(state)
         for test in tests:
             found[test].check(test)
-        tests = []
+        factors, tests = [node for node in factors if node.text not in levels], []
+        calls = [node for node in calls if node.text not in learned]
     types = tuple(type(found.values[0]).__name__ for found in levels.values())
     return _shared_design(terms, tuple(levels.items()), tuple(learned.items()), types)
 
@@ -132,7 +137,7 @@ def _shared_design(terms: Terms, levels: Any, learned: Any, types: Any) -> Desig
 
 
 def find_levels(terms: Terms, learned: Mapping[str, Any], source: Source) -> Mapping[str, Levels]:
-    return source.fold(partial(_find, terms, learned, terms.factors, []), terms.factor_request)
+    return source.fold(partial(_find, terms, learned, terms.factors, [], []), terms.factor_request)
 
 
 class _Sightings(NamedTuple):
@@ -160,9 +165,16 @@ class _Sightings(NamedTuple):
             raise BetahatError(f"The formula compares {test.name} with {test.level!r}, which no row has. {way_out}")
 
 
-def _find(terms: Terms, learned: Mapping[str, Any], nodes: list[Node], tests: list[LevelTest], chunk: Chunk) -> Several:
-    evaluator, calls = Evaluator(chunk, terms.types, learned), [node for node in nodes if node.function.is_learned]
-    found = Several({node.text: Levels.of(node, evaluator.labels(node)) for node in nodes if node not in calls})
+def _find(
+    terms: Terms,
+    learned: Mapping[str, Any],
+    factors: list[Node],
+    calls: list[Node],
+    tests: list[LevelTest],
+    chunk: Chunk,
+) -> Several:
+    evaluator = Evaluator(chunk, terms.types, learned)
+    found = Several({node.text: Levels.of(node, evaluator.labels(node)) for node in factors})
     found.update({test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests})
     if calls:
         usable = ~np.any([is_missing(chunk.columns[name]) for name in terms.fit_request.names], axis=0)
@@ -189,8 +201,9 @@ def vetted(factor: Node, levels: Levels, kinds: Mapping[str, Kind]) -> Levels:
 def _gaps(names: tuple[str, ...], needed: tuple[str, ...], chunk: Chunk) -> Sums:
     """The rows; those with all `needed` columns; and per column, the rows that lack it, among all and among those."""
     gaps = np.array([is_missing(chunk.columns[name]) for name in names])
+    gaps = gaps[:, ~gaps[names.index(SUBSET)]] if SUBSET in names else gaps
     possible = ~gaps[[name in needed for name in names]].any(axis=0)
-    rows = chunk.rows, possible.sum(), (~gaps.any(axis=0)).sum()
+    rows = gaps.shape[1], possible.sum(), (~gaps.any(axis=0)).sum()
     return Sums(np.concatenate((rows, gaps.sum(axis=1), gaps[:, possible].sum(axis=1))))
 
 
@@ -202,7 +215,7 @@ def no_usable_row(terms: Terms, source: Source, otherwise: str = "each has a wei
     needed = tuple(name for name in request.names if name not in optional)
     rows, possible, complete, *counts = source.fold(partial(_gaps, request.names, needed), request).values.tolist()
     if not rows:
-        return BetahatError("The data has no rows.")
+        return BetahatError("No row is in the subset." if terms.spec.subset else "The data has no rows.")
     overall, within = (dict(zip(request.names, half, strict=True)) for half in np.split(np.array(counts), 2))
     worst = sorted((name for name in request.names if overall[name]), key=lambda name: -overall[name])
     reasons = [f"{name!r} is missing in {overall[name]:,}" for name in worst]

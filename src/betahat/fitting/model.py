@@ -23,7 +23,8 @@ from betahat.errors import UnknownNameError, suggestion
 from betahat.fitting.sufficient_stats import Counts
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import written_out
-from betahat.formula.syntax import Node, parse_expression
+from betahat.formula.syntax import parse_expression
+from betahat.formula.tree import Node
 
 _UNSEEN_SHARE = 1e-12
 
@@ -223,16 +224,10 @@ class Model:
         """Weights on the first response's coefficients, as weights on `contrasts` that give the response's units."""
         return weights * (self.design.coef_units[:, 0] / self.design.response_units[0])
 
-    def combination_se(self, weights: Array) -> float:
-        """The standard error of `weights @ coef`."""
-        weights = self.per_unit(weights)
-        size = np.abs(weights).max() or 1.0
-        return float(np.sqrt(self.covariance.of((weights / size)[None] @ self.contrasts).item()) * size * self.sigma[0])
-
     def undetermined(self, weights: Array) -> Array:
-        """Per aliased column, whether some of these combinations of the coefficients depend on it."""
+        """Combinations of the coefficients × aliased columns: whether the one depends on the other."""
         weights, nulls = self.per_unit(weights), self.null_vectors
-        return (np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))).any(axis=0)
+        return np.abs(weights @ nulls) > 1e-6 * (np.abs(weights) @ np.abs(nulls))
 
     def design_matrix(self, block: Block, rows: Array | slice, coefficients: Sequence[int] | Array) -> Array:
         """Some rows of a block, written out in the columns of some coefficients."""

@@ -31,8 +31,9 @@ from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import missing_values, model_matrix
-from betahat.formula.syntax import lag_of, name_node, unwrapped
+from betahat.formula.syntax import lag_of
 from betahat.formula.terms import Terms
+from betahat.formula.tree import name_node, unwrapped
 from betahat.sources.base import Source
 from betahat.sources.lags import Timeline, with_lags
 from betahat.sources.result_tables import Picked

@@ -20,6 +20,7 @@ from betahat.errors import BetahatError
 from betahat.fitting.reservoir import Reservoir
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import ModelMatrix, missing_values, model_matrix, without_codes
+from betahat.formula.terms import SUBSET
 from betahat.limits import MOST_GROUP_SUMS
 from betahat.sources.base import Source
 
@@ -33,6 +34,7 @@ class Counts(NamedTuple):
     log_weights: float
     levels: Mapping[str, Array]  # by the factor's text, the rows used at each level
     singletons: int = 0
+    outside: int = 0  # the subset
 
     def merge(self, other: Counts) -> Counts:
         missing = dict(Counter(self.missing) + Counter(other.missing))
@@ -45,6 +47,7 @@ class Counts(NamedTuple):
             self.log_weights + other.log_weights,
             {text: counts + other.levels[text] for text, counts in self.levels.items()},
             self.singletons + other.singletons,
+            self.outside + other.outside,
         )
 
 
@@ -153,14 +156,15 @@ def _check_size(groups: int, layout: Layout) -> None:
 
 def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array | None) -> Counts:
     weights, frequency, codes = matrix.weights, matrix.frequency, matrix.codes
-    used, incomplete, singletons, missing = chunk.rows, 0, 0, {}
+    used, incomplete, singletons, outside, missing = chunk.rows, 0, 0, 0, {}
     levels = {text: code_counts(found, len(design.levels[text].values), chunk.engine) for text, found in codes.items()}
     if left_out is not None:
         places = np.flatnonzero(left_out)
         gaps = missing_values(design, chunk, places, singletons=matrix.singletons)
         missing = {name: int(gap.sum()) for name, gap in gaps.items()}
         lacking = np.any(list(gaps.values()), axis=0)
-        used, incomplete = used - len(places), int(lacking.sum())
+        outside = missing.pop(SUBSET, 0)
+        used, incomplete = used - len(places), int(lacking.sum()) - outside
         if matrix.singletons is not None:
             has_weight = np.all([own[places] > 0 for own in (weights, frequency) if own is not None], axis=0)
             singletons = int((matrix.singletons[places] & ~lacking & has_weight).sum())
@@ -172,7 +176,7 @@ def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array |
     if weights is not None:
         log_weights = float(_log_product(weights) if frequency is None else (np.log(weights) * frequency).sum())
     observations = used if frequency is None else float(frequency.sum())
-    return Counts(chunk.rows, used, observations, incomplete, missing, log_weights, levels, singletons)
+    return Counts(chunk.rows, used, observations, incomplete, missing, log_weights, levels, singletons, outside)
 
 
 def _log_product(weights: Array) -> float:

@@ -4,8 +4,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from betahat.errors import FormulaError
+from betahat.formula.factors import Category
 from betahat.formula.functions import Multiplier
-from betahat.formula.syntax import COMPARISONS, Node, name_node, power_node, refuse
+from betahat.formula.tree import (
+    Node,
+    bracketed,
+    is_comparison,
+    is_condition,
+    name_node,
+    power_node,
+    refuse,
+    unwrapped,
+)
 from betahat.limits import MOST_COLUMNS, MOST_DEGREE
 
 Term = tuple[Node, ...]
@@ -52,15 +62,20 @@ def effect_terms(formula: str, effects: Node | None) -> tuple[Term, ...]:
 def check_arithmetic(formula: str, expression: Node, is_term: bool = False) -> None:
     """Refuse what has a meaning only among terms. If it `is_term`, its outermost call may be such."""
     for node in expression.walk():
-        if node.kind in ("dot", "keyword", "list") or (node.kind == "chain" and node.value[0] == ":"):
+        if node.kind in ("dot", "keyword", "list") or (node.kind == "chain" and {":", "%in%"} & set(node.value)):
             refuse(formula, node.position, f"{node.text!r} has no meaning in arithmetic. To multiply, use *.")
-        if node.function.stands_alone and not (node is expression and is_term):
+        if node.function.stands_alone and not (is_term and (node is expression or _only_marks(expression, node))):
             refuse(formula, node.position, f"{node.value}() must stand as a term of its own, right of the ~.")
-        if node.kind == "chain" and node.value[0] in COMPARISONS and len(node.value) > 1:
-            refuse(formula, node.position, "Compare two things at a time, as in I((a < x)*(x < b)).")
+        if is_comparison(node) and len(node.value) > 1:
+            refuse(formula, node.position, "Compare two things at a time, as in I(a < x & x < b).")
     if not expression.names():
         advice = "Column names go in `backticks`, not quotes."
         refuse(formula, expression.position, f"{expression.text} uses no column. {advice}")
+
+
+def _only_marks(outer: Node, inner: Node) -> bool:
+    """As C() does in C(cut(x, 3), Sum)."""
+    return isinstance(outer.function, Category) and inner is outer.parts[0] and inner.calls("cut")
 
 
 class _Expander:
@@ -96,6 +111,12 @@ class _Expander:
                 self.fail(node, f"There is nothing here to remove {node.parts[0].text} from. {advice}")
             self.terms(node.parts[0], not adding)
             return {}
+        if node.kind == "chain" and node.value[0] == "|" and not is_condition(unwrapped(node.parts[-1])):
+            self.fail(
+                node, "Random effects are out of scope. For fixed ones, end the formula with them: 'y ~ x | firm'."
+            )
+        if is_condition(node):
+            self.fail(node, f"A comparison goes inside I(), as in I({node.text}).")
         if node.kind == "power":
             return self.power(node, adding)
         if node.kind == "chain":
@@ -109,9 +130,7 @@ class _Expander:
         return {self.variables([node]): None}
 
     def chain(self, node: Node, adding: bool) -> _TermSet:
-        if node.value[0] in COMPARISONS:
-            self.fail(node, f"A comparison goes inside I(), as in I({node.text}).")
-        if node.value[0] in "*/:" and any(part.kind == "number" for part in node.parts):
+        if node.value[0] == "%%" or (node.value[0] in "*/:" and any(part.kind == "number" for part in node.parts)):
             self.fail(node, f"Arithmetic goes inside I(), as in I({node.text.replace(':', '*')}).")
         found = self.terms(node.parts[0], adding)
         for sign, part in zip(node.value, node.parts[1:], strict=True):
@@ -136,7 +155,7 @@ class _Expander:
             self.fail(exponent, f"A column as a power goes inside I(), as in I({node.text}).")
         if len(base) == 1:
             ordered = sorted(*base, key=self.seen.__getitem__)
-            raised = [v if self.is_factor(v) else power_node(_bracketed(v), exponent) for v in ordered]
+            raised = [v if self.is_factor(v) else power_node(bracketed(v), exponent) for v in ordered]
             for variable in raised:
                 check_arithmetic(self.formula, variable, variable.function.is_factor)
             return {self.variables(raised): None}
@@ -166,7 +185,3 @@ class _Expander:
                 f"{text} expands past the limits of {MOST_COLUMNS:,} terms and {MOST_DEGREE} variables in a term. "
                 "Cross fewer."
             )
-
-
-def _bracketed(node: Node) -> Node:
-    return Node(f"({node.text})", "group", parts=(node,), position=node.position) if node.kind == "power" else node

@@ -10,14 +10,10 @@ import numpy as np
 from betahat.columns import LARGEST_EXACT, TRUTHS, ColumnType, Labels, level_text
 from betahat.core.block import Array
 from betahat.errors import BetahatError
-from betahat.formula.syntax import COMPARISONS, Node, unwrapped
+from betahat.formula.tree import Node, is_comparison, unwrapped
 from betahat.times import UTC, Zone, days, rezoned
 
 _WITH_OFFSET = re.compile(r"(.*\d:\d\d(?:\.\d+)?) ?(Z|[-+]\d\d:?\d\d)")
-
-
-def is_comparison(node: Node) -> bool:
-    return node.kind == "chain" and node.value[0] in COMPARISONS
 
 
 class LevelTest(NamedTuple):

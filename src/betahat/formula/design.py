@@ -18,9 +18,10 @@ from betahat.formula.algebra import Term
 from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.effects import Effects
 from betahat.formula.evaluation import forms_products
+from betahat.formula.factors import contrast_matrix, contrast_names
 from betahat.formula.levels import Levels
-from betahat.formula.syntax import Node
 from betahat.formula.terms import Terms, term_label, variable_label
+from betahat.formula.tree import Node
 from betahat.limits import MOST_COLUMNS
 
 Product = tuple[tuple[Node, int], ...]  # numeric variables multiplied together, each with which of its columns
@@ -39,6 +40,8 @@ class Coefficient(NamedTuple):
     name: str
     term: Term  # empty for the intercept
     column: int  # in the layout
+    made_of: CodedTerm  # whose factors may be none
+    cell: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +78,10 @@ class Design:
         self._check_size()
         dense: dict[Product, int] = {}
         coded = {} if self.absorbed is None else {CodedTerm((self.absorbed,), ()): 0}
-        for term in self.terms:
-            factors = tuple(variable for variable in term if variable.text in self.levels)
-            for numeric in product(
-                *([(v, j) for j in range(v.function.width)] for v in term if v.text not in self.levels)
-            ):
+        for term, full in zip(self.terms, self.terms.full_coding, strict=True):
+            factors = self._coded_factors(term, full)
+            widths = {own: self.size(own) - (own.text in self.levels) for own in term if own not in factors}
+            for numeric in product(*([(own, j) for j in range(width)] for own, width in widths.items())):
                 if numeric:
                     dense.setdefault(numeric, len(dense))
                 if factors:
@@ -125,21 +127,21 @@ class Design:
     def coefficients(self) -> list[Coefficient]:
         """In R's order."""
         starts = [columns.start for columns in self.coded_layout.coded_columns]
-        found = [Coefficient("Intercept", (), 0)] if self.terms.intercept else []
+        found = [Coefficient("Intercept", (), 0, CodedTerm((), ()), 0)] if self.terms.intercept else []
         for term, full in zip(self.terms, self.terms.full_coding, strict=True):
-            factors = tuple(variable for variable in term if variable.text in self.levels)
+            factors = self._coded_factors(term, full)
             choices = [self._choices(variable, variable in full) for variable in reversed(term)]
             for choice in product(*choices):
                 name, cell, numeric = [], 0, []
                 for variable, (place, label) in zip(reversed(term), choice, strict=True):
                     name.append(label)
-                    if variable.text in self.levels:
+                    if variable in factors:
                         cell = cell * self.size(variable) + place
                     else:
                         numeric.append((variable, place))
-                key = tuple(reversed(numeric))
-                column = starts[self.coded[CodedTerm(factors, key)]] + cell if factors else 1 + self.dense[key]
-                found.append(Coefficient(":".join(reversed(name)), term, column))
+                key = CodedTerm(factors, tuple(reversed(numeric)))
+                column = starts[self.coded[key]] + cell if factors else 1 + self.dense[key.multiplies]
+                found.append(Coefficient(":".join(reversed(name)), term, column, key, cell))
         return found
 
     def _choices(self, variable: Node, full: bool) -> list[tuple[int, str]]:
@@ -147,11 +149,39 @@ class Design:
         if variable.text in self.levels:
             levels = self.levels[variable.text]
             used = levels.used()
+            if variable.function.contrasts and not full:
+                names = contrast_names(variable.function.contrasts, [level_text(levels.values[own]) for own in used])
+                return [(place, f"{label}[{name}]") for place, name in enumerate(names)]
             if not full or variable.text in self.referenced:
                 dropped = levels.references(variable) or used[:1]
                 used = [place for place in used if place not in dropped]
             return [(place, f"{label}[{level_text(levels.values[place])}]") for place in used]
         return list(enumerate(variable.function.names(label)))
+
+    def column_labels(self, variable: Node, full: bool) -> list[str]:
+        return [label for _, label in self._choices(variable, full)]
+
+    def _coded_factors(self, term: Term, full: frozenset[Node]) -> tuple[Node, ...]:
+        """The columns of sum and other contrasts count as numeric."""
+        return tuple(own for own in term if own.text in self.levels and (own in full or not own.function.contrasts))
+
+    def coding(self, variable: Node, full: bool) -> Array:
+        """A variable's part in a term's coefficients. For a factor it is a row for each level in use."""
+        if variable.text not in self.levels:
+            return np.eye(variable.function.width)
+        used = self.levels[variable.text].used()
+        if variable.function.contrasts and not full:
+            return contrast_matrix(variable.function.contrasts, len(used))
+        return np.equal.outer(used, [place for place, _ in self._choices(variable, full)]) * 1.0
+
+    @cached_property
+    def contrast_columns(self) -> dict[Node, Array]:
+        """Columns × levels, for the factors that have contrasts. Unused levels leave the last columns at zero."""
+        found = {}
+        for factor in (factor for factor in self.terms.factors if factor.function.contrasts):
+            used, found[factor] = self.levels[factor.text].used(), np.zeros((self.size(factor) - 1, self.size(factor)))
+            found[factor][: len(used) - 1, used] = self.coding(factor, False).T
+        return found
 
     @property
     def contrasted(self) -> list[Node]:
@@ -208,7 +238,9 @@ class Design:
         constant: Any = "intercept" if terms.intercept else "none"
         if self.absorbed is not None:
             constant = "contrasts" if terms.intercept else "levels"
-        return Selection(chosen, constant, eps, formed if formed.any() else None, inputs, norms)
+        return Selection(
+            chosen, constant, eps, formed if formed.any() else None, inputs, norms, bool((np.diff(chosen) > 0).all())
+        )
 
     @cached_property
     def units(self) -> Array:
@@ -279,7 +311,7 @@ def factor_to_absorb(terms: Terms, levels: Mapping[str, Levels]) -> str | None:
     sizes = {
         term[0].text: len(levels[term[0].text].values)
         for term, full in zip(terms, terms.full_coding, strict=True)
-        if len(term) == 1 and term[0].text in levels and (terms.intercept or full)
+        if len(term) == 1 and term[0].text in levels and (full or (terms.intercept and not term[0].function.contrasts))
     }
     largest = None if terms.effects else max(sizes, key=sizes.__getitem__, default=None)
     return largest if largest and (sizes[largest] >= _FEWEST_ABSORBED_LEVELS or not terms.intercept) else None

@@ -1,7 +1,7 @@
 """The values of a formula's expressions on one chunk."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any
 
@@ -22,12 +22,13 @@ from betahat.columns import (
 from betahat.core.block import Array
 from betahat.core.double import Number, rounded, widen
 from betahat.errors import BetahatError
-from betahat.formula.comparisons import comparable, is_comparison, level_test
-from betahat.formula.syntax import Node, unwrapped
+from betahat.formula.comparisons import comparable, level_test
+from betahat.formula.functions import Either
+from betahat.formula.tree import Node, is_comparison, is_condition, text_choices, unwrapped
 from betahat.times import datetimes, days, rezoned
 
-_OPERATORS = {
-    "+": operator.add, "-": operator.sub, "<": operator.lt, "<=": operator.le,
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add, "-": operator.sub, "%%": np.mod, "<": operator.lt, "<=": operator.le,
     ">": operator.gt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne,
 }  # fmt: skip
 _HIGHEST_EXACT_POWER = 64
@@ -44,7 +45,7 @@ def forms_products(node: Node) -> bool:
 class Evaluator:
     """Arithmetic is in float64, except that with `precise` products and whole powers are double-double.
 
-    A missing or infinite input always gives a result that is not finite, so no later step can overlook it.
+    A missing or infinite input that matters always gives a result that is not finite, so no later step can overlook it.
     """
 
     def __init__(
@@ -73,14 +74,31 @@ class Evaluator:
         if inner.kind == "name":
             kind, zone, *_ = self.types.get(inner.value, PLAIN["number"])
             return labels_of(self.chunk.columns[inner.value], kind).with_iso_dates(zone)
-        values = rounded(self.value(inner))
-        if is_comparison(inner):
-            return Labels(np.where(values == values, values, MISSING).astype(np.int32), np.array([False, True]))
-        return labels_of_numbers(values + 0 * values)
+        texts = text_choices(inner)
+        values = self._text_places(inner, texts) if texts else rounded(self.value(inner))
+        names = texts or inner.function.level_names(self.learned.get(inner.text))
+        if not (names or is_condition(inner)):
+            return labels_of_numbers(values + 0 * values)
+        codes = np.where(values == values, values, MISSING).astype(np.int32)
+        return Labels(codes, np.array(names, object), True) if names else Labels(codes, np.array([False, True]))
+
+    def _text_places(self, node: Node, texts: list[str]) -> Any:
+        if (node := unwrapped(node)).kind == "string":
+            return float(texts.index(node.value))
+        return self.either(node, lambda branch: self._text_places(branch, texts))
+
+    def either(self, call: Node, of_branch: Callable[[Node], Any]) -> Array:
+        """In each row, something of the operand that the call picks. As in R, the other may be missing."""
+        assert isinstance(call.function, Either)
+        is_first = call.function.takes_first(lambda place: rounded(self.value(call.parts[place])))
+        return np.where(is_first != 0, *map(of_branch, call.parts[-2:])) + 0 * is_first
+
+    def give(self, variable: Node, columns: Iterable[Array]) -> None:
+        self._known[variable.text] = list(columns)
 
     def columns(self, variable: Node) -> list[Number]:
-        if variable.text not in self._known and variable.kind == "call":
-            argument, learned = self._argument(variable), self.learned.get(variable.text)
+        if variable.text not in self._known and variable.kind == "call" and not isinstance(variable.function, Either):
+            argument, learned = self.argument(variable), self.learned.get(variable.text)
             self._known[variable.text] = variable.function.columns(argument, learned, self.product)
         elif variable.text not in self._known:
             self._known[variable.text] = [self.value(variable)]
@@ -101,7 +119,11 @@ class Evaluator:
             )
         if is_comparison(node):
             return self._compare(node)
-        first = self._argument(node)
+        if is_condition(node):
+            return self._logic(node)
+        if isinstance(node.function, Either):
+            return self.either(node, lambda branch: rounded(self.value(branch)))
+        first = self.argument(node)
         if node.kind == "negate":
             return -first
         if node.kind == "power":
@@ -110,7 +132,7 @@ class Evaluator:
             return reduce(self._step, zip(node.value, node.parts[1:], strict=True), first)
         return node.function.columns(first, self.learned.get(node.text), self.product)[0]
 
-    def _argument(self, node: Node) -> Any:
+    def argument(self, node: Node) -> Any:
         values = self.value(node.parts[0])
         if node.function.reads_clock and (zone := self.types[unwrapped(node.parts[0]).value].zone) is not None:
             return days(rezoned(datetimes(values), zone, None))
@@ -132,6 +154,15 @@ class Evaluator:
             result = self.product(result, result)
             result = self.product(result, base) if bit == "1" else result
         return result
+
+    def _logic(self, node: Node) -> Array:
+        """As in R, false and missing is false, and true or missing is true."""
+        truths = [np.abs(np.sign(own)) + 0 * own for own in map(rounded, map(self.value, node.parts))]
+        if node.kind == "not":
+            return 1 - truths[0]
+        strict, lenient = (np.minimum, np.fmin) if node.value[0] == "&" else (np.maximum, np.fmax)
+        known = reduce(lenient, truths)
+        return np.where(known == (node.value[0] == "|"), known, reduce(strict, truths))
 
     def _compare(self, node: Node) -> Array:
         sign = node.value[0]

@@ -9,9 +9,9 @@ import numpy as np
 
 from betahat.columns import TRUTHS, Labels, Level, are_truths, level_text, recoded
 from betahat.core.block import Array
-from betahat.errors import BetahatError, suggestion
-from betahat.formula.syntax import Node
+from betahat.errors import BetahatError, listing, suggestion
 from betahat.formula.terms import variable_label
+from betahat.formula.tree import Node
 from betahat.limits import MOST_COLUMNS
 
 UNKNOWN = -2  # the code of a label that is none of the levels
@@ -56,7 +56,12 @@ class Levels(NamedTuple):
         return self
 
     def with_baseline(self, factor: Node) -> Levels:
-        """With the level that `C(x, base=)` names moved to the front."""
+        """In the order that `levels=` gives, and with the level that `base=` names moved to the front."""
+        if order := factor.function.options.get("levels"):
+            places = list(dict.fromkeys(place for place in self.places(order, loosely=True) if place >= 0))
+            if unlisted := [level_text(own) for place, own in enumerate(self.values) if place not in places]:
+                raise BetahatError(f"In {factor.text}, levels= lacks {listing(unlisted)}. Add them, or use subset=.")
+            self = self._replace(values=tuple(self.values[place] for place in places))
         if not (places := self.references(factor)):
             return self
         place = places[0]

@@ -1,6 +1,6 @@
 """A design applied to a chunk: the block for the kernels, and the reason for each row that is left out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -17,7 +17,8 @@ from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.effects import Effects
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.levels import UNKNOWN
-from betahat.formula.terms import Terms
+from betahat.formula.terms import SUBSET, Terms
+from betahat.formula.tree import Node
 
 LEAST_WEIGHT = 1e-100
 
@@ -42,7 +43,14 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
     evaluator = Evaluator(chunk, terms.types, design.learned, forms_precisely)
     layout = design.predict_layout if new_rows else design.coded_layout
     block = Block(layout, [], chunk.rows, start=chunk.start, engine=chunk.engine)
-    offset = None
+    offset, codes, unknown = None, {}, {}
+    for factor in terms.factors:
+        column = evaluator.labels(factor)
+        found = codes[factor.text] = factor_codes(design, evaluator, factor, column, new_rows)
+        if found is not column.codes and found.min(initial=0) == UNKNOWN:
+            if not new_rows:
+                raise DataChangedError
+            unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, MISSING))
     if terms.plain and chunk.panels is not None:
         block.panels = chunk.panels
     else:
@@ -60,14 +68,6 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
     if terms.weight_columns and not new_rows:
         weights, frequency = checked_weights(evaluator, spec.weights), checked_weights(evaluator, spec.frequency, True)
         block.weights = weights if frequency is None else frequency if weights is None else weights * frequency
-    codes, unknown = {}, {}
-    for factor in terms.factors:
-        levels, column = design.levels[factor.text], evaluator.labels(factor)
-        found = codes[factor.text] = levels.codes(column, new_rows)
-        if found is not column.codes and found.min(initial=0) == UNKNOWN:
-            if not new_rows:
-                raise DataChangedError
-            unknown[factor.text] = column._replace(codes=np.where(found == UNKNOWN, column.codes, MISSING))
     effect_codes = _effect_codes(design, evaluator, unknown if new_rows else None) if terms.effects else ()
     gaps = [found < 0 for found in (*codes.values(), *effect_codes) if found.min(initial=0) < 0]
     gaps += [gap for name in clusters if (gap := is_missing(chunk.columns[name])).any()]
@@ -80,11 +80,7 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
         block.weights = np.where(reduce(np.logical_or, gaps), np.nan, 1.0 if block.weights is None else block.weights)
         codes = {text: np.maximum(found, 0) for text, found in codes.items()}
         effect_codes = [np.maximum(found, 0) for found in effect_codes]
-    for cells in design.coded:
-        cell = codes[cells.factors[-1].text]
-        for factor in reversed(cells.factors[:-1]):
-            cell = cell * np.int32(design.size(factor)) + codes[factor.text]
-        block.codes.append(cell)
+    block.codes += [cell_codes(design, cells.factors, codes) for cells in design.coded]
     if terms.effects:
         block = without_codes(block, forms_precisely)
     if design.scale is not None:
@@ -92,6 +88,21 @@ def model_matrix(design: Design, chunk: Chunk, precise: bool = False, new_rows: 
     within = block if design.effects is None else design.effects.taken_from(block, effect_codes, precise)
     offset = None if offset is None else rounded(offset)
     return ModelMatrix(within, weights, frequency, offset, codes, unknown, block, effect_codes, singletons)
+
+
+def factor_codes(design: Design, evaluator: Evaluator, factor: Node, column: Labels, new_rows: bool) -> Array:
+    """Each row's level. The evaluator is given the columns of any contrasts."""
+    found = design.levels[factor.text].codes(column, new_rows)
+    if factor.function.contrasts:
+        evaluator.give(factor, design.contrast_columns[factor].take(found, axis=1, mode="clip"))
+    return found
+
+
+def cell_codes(design: Design, factors: Sequence[Node], codes: Mapping[str, Array]) -> Array:
+    cell = codes[factors[-1].text]
+    for factor in reversed(factors[:-1]):
+        cell = cell * np.int32(design.size(factor)) + codes[factor.text]
+    return cell
 
 
 def _effect_codes(design: Design, evaluator: Evaluator, unknown: dict[str, Labels] | None) -> list[Array]:
@@ -172,6 +183,10 @@ def missing_values(
     request = terms.predict_request if new_rows else terms.fit_request
     columns = {name: take(chunk.columns[name], left_out) for name in request.names}
     gaps = {name: gap for name, column in columns.items() if (gap := is_missing(column)).any()}
+    if SUBSET in gaps:
+        gaps = {
+            name: own for name, gap in gaps.items() if (own := gap if name == SUBSET else gap & ~gaps[SUBSET]).any()
+        }
     explained = reduce(np.logical_or, gaps.values(), np.zeros(len(left_out), bool))
     evaluator = Evaluator(Chunk(columns, len(left_out)), terms.types, design.learned)
     if not new_rows:
@@ -197,11 +212,8 @@ def _fault(terms: Terms, evaluator: Evaluator) -> str:
             if node.kind == "name":
                 return f"{node.value!r} is infinite. Correct the value, or make it missing to leave the row out."
             given = " and ".join(f"{name} is {evaluator.numbers(name)[0]:g}" for name in names)
-            hint = " For a column with zeros, log1p() is defined." if node.calls("log", "log2", "log10") else ""
-            return (
-                f"{node.text} is undefined or infinite, because {given}. "
-                f"Correct or remove the row, or change the formula.{hint}"
-            )
+            way_out = f"Correct or remove the row, or change the formula. {node.function.hint}".strip()
+            return f"{node.text} is undefined or infinite, because {given}. {way_out}"
     return "a product of the columns is too large for float64. Rescale them."
 
 

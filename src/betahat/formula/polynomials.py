@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,3 +68,12 @@ class Recurrence(NamedTuple):
             following = (values - self.centres[j]) * found[j]
             found.append((following - self.widths[j - 1] * found[j - 1] if j else following) / width)
         return found[1:]
+
+    def slopes(self, values: Array) -> list[Any]:
+        """The recurrence, differentiated."""
+        columns: list[Any] = [1 / math.sqrt(self.rows), *self.columns(values)]
+        found: list[Any] = [0.0, 0.0]
+        for j, width in enumerate(self.widths):
+            following = columns[j] + (values - self.origin - self.centres[j]) * found[-1]
+            found.append((following - self.widths[j - 1] * found[-2]) / width)
+        return found[2:]

@@ -1,4 +1,4 @@
-"""Cubic splines with R's bases, whose knots are the same however the rows are split."""
+"""Splines with R's bases, whose knots are the same however the rows are split."""
 
 from __future__ import annotations
 
@@ -82,6 +82,10 @@ class Spline(NamedTuple):
             found = np.tensordot(np.linalg.qr(found[:, 2, [0, -1]], mode="complete")[0][:, 2:], found, (0, 0))
             found[:, 2:, [0, -1]] = 0.0
         return Spline(distinct, origins, found)
+
+    def derivative(self) -> Spline:
+        powers = np.arange(1, self.coefficients.shape[1])[:, None]
+        return self._replace(coefficients=self.coefficients[:, 1:] * (powers / np.ptp(self.knots)))
 
     def columns(self, values: Array) -> list[Array]:
         stretch = np.zeros(len(values), np.intp)

@@ -2,94 +2,41 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, NoReturn
 
-from betahat.errors import FormulaError, suggestion
-from betahat.formula.functions import FUNCTIONS, NOT_A_CALL, Function, Shift
-from betahat.limits import MOST_FORMULA_LENGTH, MOST_NESTED_SHIFTS, MOST_NESTING
+from betahat.errors import FormulaError
+from betahat.formula.calls import Function
+from betahat.formula.factors import Category, contrasts_named
+from betahat.formula.functions import FUNCTIONS, Either, Shift
+from betahat.formula.spellings import (
+    CONSTANTS,
+    MODULE_CONSTANTS,
+    OPTIONS,
+    REWRITTEN,
+    SIGNS,
+    function_named,
+    no_such_function,
+    rewritten,
+)
+from betahat.formula.tree import COMPARISONS, PLAIN_NAME, Node, name_node, power_node, quote, refuse
+from betahat.limits import MOST_COLUMNS, MOST_FORMULA_LENGTH, MOST_NESTED_SHIFTS, MOST_NESTING
 
-_PLAIN_NAME = r"(?:[^\W\d]|\.+[^\W\d])[\w.]*"
 _TOKEN = re.compile(
     rf"""\s*(?:
-        (?P<name>{_PLAIN_NAME}) | (?P<quoted>`(?:[^`\\]|\\.)+`) | (?P<string>"[^"]*"|'[^']*')
+        (?:\w+::)?(?P<name>{PLAIN_NAME}) | (?P<quoted>`(?:[^`\\]|\\.)+`) | (?P<string>"[^"]*"|'[^']*')
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)
-      | (?P<sign>\*\*|[<>=!]=|[-+*/:^~(),.<>=|\[\]]) | (?P<end>\Z) | (?P<stray>.))""",
+      | (?P<sign>\*\*|[<>=!]=|%in%|%%|&&|\|\||[-+*/:^~(),.<>=|&!\[\]{{}}]) | (?P<end>\Z) | (?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
-_LAGGED = re.compile(rf"lag\(({_PLAIN_NAME}|`(?:[^`\\]|\\.)+`)(?:, (-?[0-9]+))?\)", re.DOTALL)
-COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-_BINDING = (COMPARISONS, ("+", "-"), ("*", "/"), (":",))  # loosest first
-_OTHER_SPELLINGS = {"baseline": "base", "ref": "base", "reference": "base"}
-_TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
-
-
-@dataclass(frozen=True)
-class Node:
-    """An expression. Two are equal when their canonical texts are."""
-
-    text: str
-    # One of name, number, string, list, dot, group, negate, power, chain (`value` holds its signs), call, keyword.
-    kind: str = field(compare=False)
-    value: Any = field(default=None, compare=False)
-    parts: tuple[Node, ...] = field(default=(), compare=False)
-    position: int = field(default=0, compare=False)
-    function: Function = field(default=NOT_A_CALL, compare=False)
-
-    @property
-    def operands(self) -> tuple[Node, ...]:
-        """The options of a call, such as a baseline, are not among them."""
-        if self.kind != "call":
-            return self.parts
-        return tuple(part for part in self.parts[: self.function.operands] if part.kind != "keyword")
-
-    def walk(self) -> Iterator[Node]:
-        """Every node, each after its operands."""
-        for part in self.operands:
-            yield from part.walk()
-        yield self
-
-    def names(self) -> list[str]:
-        """The columns that it reads."""
-        return list(dict.fromkeys(node.value for node in self.walk() if node.kind == "name"))
-
-    def calls(self, *functions: str) -> bool:
-        return self.kind == "call" and self.value in functions
-
-    @property
-    def label(self) -> str:
-        """As results show it: a bare column goes without backticks."""
-        return self.value if self.kind == "name" else self.text
-
-
-def quote(name: str) -> str:
-    """A column's name as a formula must spell it."""
-    return name if re.fullmatch(_PLAIN_NAME, name) else "`" + re.sub(r"([`\\])", r"\\\1", name) + "`"
-
-
-def name_node(name: str, position: int = 0) -> Node:
-    return Node(quote(name), "name", name, position=position)
-
-
-def power_node(base: Node, exponent: Node) -> Node:
-    return Node(f"{base.text}^{exponent.text}", "power", parts=(base, exponent), position=base.position)
-
-
-def unwrapped(node: Node) -> Node:
-    """Without the brackets and calls that change no value."""
-    while node.kind == "group" or node.function.keeps_values:
-        node = node.parts[0]
-    return node
-
-
-def refuse(formula: str, position: int, reason: str) -> NoReturn:
-    """Raise an error that points at a place in the formula."""
-    start = max(0, position - 50)
-    excerpt = re.sub(r"\s", " ", formula[start : position + 25])
-    raise FormulaError(f"{reason}\n    {excerpt}\n    {' ' * (position - start)}^")
+_LAGGED = re.compile(rf"lag\(({PLAIN_NAME}|`(?:[^`\\]|\\.)+`)(?:, (-?[0-9]+))?\)", re.DOTALL)
+_BINDING = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%", "%%"), (":",))  # loosest first
+_INSIDE_BAR = 1  # the level of a formula's sides, where | is the bar before fixed effects
+_WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "Inf": math.inf}
 
 
 class _Token(NamedTuple):
@@ -99,14 +46,14 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    def __init__(self, text: str, shift: int = 0) -> None:
+    def __init__(self, text: str, constants: frozenset[str], shift: int = 0) -> None:
         """With a `shift`, each name stands for its column so many periods earlier."""
         if len(text) > MOST_FORMULA_LENGTH:
             raise FormulaError(
                 f"The formula has {len(text):,} characters, and the limit is {MOST_FORMULA_LENGTH:,}. "
                 "A dot stands for all other columns, as in 'y ~ .'."
             )
-        self.text, self.depth, self.shift, self.open_shifts = text, 0, shift, 0
+        self.text, self.constants, self.depth, self.shift, self.open_shifts = text, constants, 0, shift, 0
         matches = ((match, match.lastgroup or "") for match in _TOKEN.finditer(text.rstrip()))
         self.tokens = (_Token(kind, match[kind], match.start(kind)) for match, kind in matches)
         self.token = _Token("", "", 0)
@@ -124,13 +71,13 @@ class _Parser:
         refuse(self.text, self.token.position, reason)
 
     def at(self, *signs: str) -> bool:
-        return self.token.kind == "sign" and self.token.text in signs
+        return self.token.kind in ("sign", "name") and SIGNS.get(self.token.text, self.token.text) in signs
 
     def expect(self, sign: str, reason: str) -> None:
         if not (self.at(sign) if sign else self.token.kind == "end"):
-            if self.at("|") and sign == ")":
-                reason = "Random effects are out of scope. For fixed ones, end the formula with them: 'y ~ x | firm'."
-            elif self.at("[", "]"):
+            if self.at("="):
+                reason = f"{reason} To compare, write ==."
+            elif self.at("[", "]", "{", "}", "!"):
                 reason = (
                     f"A formula cannot have {self.token.text!r} here. Put a column name that has it in `backticks`."
                 )
@@ -149,19 +96,34 @@ class _Parser:
             return self.unary()
         parts, signs = [self.expression(level + 1)], []
         while self.at(*_BINDING[level]):
-            signs.append(self.advance().text)
+            text = self.advance().text
+            signs.append(SIGNS.get(text, text))
             parts.append(self.expression(level + 1))
-        if not signs:
-            return parts[0]
-        spaced = (sign if sign in "/:" else f" {sign} " for sign in signs)
-        rest = "".join(sign + part.text for sign, part in zip(spaced, parts[1:], strict=True))
-        return Node(parts[0].text + rest, "chain", tuple(signs), tuple(parts), parts[0].position)
+        if signs and signs[-1] == "%in%":
+            return self.within(_chain(signs[:-1], parts[:-1]), parts[-1])
+        return _chain(signs, parts)
+
+    def within(self, inner: Node, outer: Node) -> Node:
+        """Among some values; or between terms, nested."""
+        text, values = f"{inner.text} %in% {outer.text}", outer.parts if outer.kind == "list" else (outer,)
+        if outer.kind == "chain" and outer.value == (":",) and all(part.text.isdigit() for part in outer.parts):
+            first, last = sorted(int(part.text) for part in outer.parts)
+            if last - first > MOST_COLUMNS:
+                refuse(self.text, outer.position, f"A list may have {MOST_COLUMNS:,} values. Compare with < and >.")
+            values = tuple(Node(str(own), "number", float(own)) for own in range(first, last + 1))
+        elif outer.kind not in ("list", "string", "number"):
+            return _chain([":"], [inner, outer])
+        tests = [_chain(["=="], [inner, value]) for value in values]
+        return replace(_chain(["|"] * (len(tests) - 1), tests), text=text)
 
     def unary(self) -> Node:
         self.depth += 1
         if self.depth > MOST_NESTING:
             self.fail(f"The formula nests more than {MOST_NESTING} deep, which is the limit.")
-        if self.at("-", "+"):
+        if self.at("!"):
+            sign, node = self.advance(), self.expression(_BINDING.index(COMPARISONS))
+            node = Node(f"!{node.text}", "not", parts=(node,), position=sign.position)
+        elif self.at("-", "+"):
             sign, node = self.advance(), self.unary()
             if sign.text == "-":
                 node = Node(f"-{node.text}", "negate", parts=(node,), position=sign.position)
@@ -177,11 +139,20 @@ class _Parser:
         kind, text, position = self.token
         if self.at("["):
             return self.values("]")
-        if kind == "end" or (kind == "sign" and text not in ("(", ".")):
+        if self.at("{"):
+            inner = self.enclosed("}")
+            return self.parsed(f"I({inner.text})", position)
+        if self.at("("):
+            inner = self.enclosed(")")
+            return Node(f"({inner.text})", "group", parts=(inner,), position=position)
+        if kind == "end" or (kind == "sign" and text != "."):
             self.fail("A column name or a number is missing here.")
         self.advance()
         if kind == "name" and self.at("("):
-            return self.values(")") if text == "c" else self.call(text, position)
+            name = function_named(text)
+            return self.values(")") if name == "c" else self.quoted() if name == "Q" else self.call(name, position)
+        if kind == "name" and (text in self.constants or text in MODULE_CONSTANTS):
+            return Node(text, "number", (CONSTANTS | MODULE_CONSTANTS)[text], position=position)
         if kind in ("name", "quoted"):
             name = re.sub(r"\\([`\\])", r"\1", text[1:-1]) if kind == "quoted" else text
             return _lagged_node(name, self.shift, position)
@@ -189,11 +160,23 @@ class _Parser:
             return Node(text, kind, float(text), position=position)
         if kind == "string":
             return Node(text, kind, text[1:-1], position=position)
-        if text == ".":
-            return Node(text, "dot", position=position)
+        return Node(text, "dot", position=position)
+
+    def enclosed(self, end: str) -> Node:
+        self.advance()
         inner = self.expression()
-        self.expect(")", "A closing parenthesis is missing here.")
-        return Node(f"({inner.text})", "group", parts=(inner,), position=position)
+        self.expect(end, f"A closing {'parenthesis' if end == ')' else end} is missing here.")
+        return inner
+
+    def parsed(self, text: str, position: int) -> Node:
+        """Other text for what was just read, whose lags are already spelt out."""
+        return replace(_Parser(text, self.constants).expression(), position=position)
+
+    def quoted(self) -> Node:
+        """patsy's Q('a b')."""
+        if (name := self.enclosed(")")).kind != "string":
+            refuse(self.text, name.position, "Q() takes a column's name in quotes.")
+        return _lagged_node(name.value, self.shift, name.position)
 
     def values(self, end: str) -> Node:
         """A list, as [1, 2] or as R's c(1, 2)."""
@@ -203,47 +186,81 @@ class _Parser:
             self.advance()
             parts.append(self.expression())
         self.expect(end, f"A closing {end} is missing here.")
-        text = f"[{', '.join(part.text for part in parts)}]"
-        return Node(text, "list", tuple(self.plain_value(part, "A list") for part in parts), position=position)
+        return Node(f"[{', '.join(part.text for part in parts)}]", "list", parts=tuple(parts), position=position)
 
     def plain_value(self, node: Node, owner: str) -> Any:
-        if node.kind == "negate" and node.parts[0].kind == "number":
-            return -node.parts[0].value
-        if node.kind not in ("number", "string", "name", "list"):
+        if node.kind == "list":
+            return tuple(self.plain_value(part, "A list") for part in node.parts)
+        if node.kind == "negate" and type(value := self.plain_value(node.parts[0], owner)) is float:
+            return -value
+        if node.kind not in ("number", "string", "name"):
             refuse(self.text, node.position, f"{owner} takes a plain value, such as 2, True or 'text'.")
-        return _TRUTHS.get(node.value, node.value) if node.kind == "name" else node.value
+        return _WORDS.get(node.text, node.value)
 
-    def call(self, name: str, position: int) -> Node:
-        if name not in FUNCTIONS:
-            refuse(self.text, position, f"A formula has no function {name!r}. {suggestion(name, FUNCTIONS)}")
+    def arguments(self, operands: int, takes_contrasts: bool = False) -> list[Node]:
         parts: list[Node] = []
-        shift, is_shift = self.shift, FUNCTIONS[name] is Shift
-        self.open_shifts += is_shift
-        if self.open_shifts > MOST_NESTED_SHIFTS:
-            refuse(self.text, position, f"lag() and diff() nest at most {MOST_NESTED_SHIFTS} deep.")
-        while not parts or self.at(","):
+        shift, is_first = self.shift, True
+        while is_first or self.at(","):
             self.advance()
-            self.shift = shift if len(parts) < FUNCTIONS[name].operands else 0  # an option is no column
+            self.shift, is_first = shift if len(parts) < operands else 0, False  # an option is no column
+            if takes_contrasts and parts and self.token.kind == "name" and contrasts_named(self.token.text):
+                parts += self.contrasts()
+                continue
             part = self.expression()
             if part.kind == "name" and self.at("="):
                 self.advance()
-                given = self.expression()
-                part = Node(f"{part.text}={given.text}", "keyword", part.value, (given,), part.position)
+                part = _keyword(part.value, self.expression(), part.position)
             parts.append(part)
         self.expect(")", "A closing parenthesis is missing here.")
-        self.shift, self.open_shifts = shift, self.open_shifts - is_shift
-        operands = sum(part.kind != "keyword" for part in parts[: FUNCTIONS[name].operands])
-        options = self.options(name, parts[max(operands, 1) :])
+        self.shift = shift
+        return parts
+
+    def contrasts(self) -> list[Node]:
+        """Sum, contr.sum or Treatment('b'), as options."""
+        _, word, position = self.advance()
+        kind, given = str(contrasts_named(word)), self.enclosed_options()
+        found = [_keyword("base", part.parts[0] if part.kind == "keyword" else part, position) for part in given]
+        coding = replace(_keyword("contrasts", name_node(kind), position), text=kind.capitalize())
+        return found if kind == "treatment" else [coding, *found]
+
+    def enclosed_options(self) -> list[Node]:
+        if not self.at("("):
+            return []
+        if not self.text[self.token.position + 1 :].lstrip().startswith(")"):
+            return self.arguments(0)
+        self.advance(), self.advance()
+        return []
+
+    def call(self, name: str, position: int) -> Node:
+        if name not in FUNCTIONS and name not in REWRITTEN:
+            refuse(self.text, position, no_such_function(name))
+        kind = FUNCTIONS.get(name, Function)
+        self.open_shifts += (is_shift := kind is Shift or name == "lead")
+        if self.open_shifts > MOST_NESTED_SHIFTS:
+            refuse(self.text, position, f"lag() and diff() nest at most {MOST_NESTED_SHIFTS} deep.")
+        parts = self.arguments(REWRITTEN.get(name, kind.operands), kind is Category)
+        self.open_shifts -= is_shift
+        if text := rewritten(name, parts):
+            return self.parsed(text, position)
         if parts[0].kind == "keyword":
             refuse(self.text, parts[0].position, f"{name}() takes a column first. To compare, write ==.")
-        if (FUNCTIONS[name].is_learned or is_shift) and not parts[0].names():
-            refuse(self.text, position, f"{name}() takes a column.")
+        if name in REWRITTEN:
+            refuse(self.text, position, f"These arguments do not fit {name}().")
+        if kind is Category and type(parts[0].function) is Category and len(parts[0].parts) == 1:
+            parts[0] = parts[0].parts[0]  # as in relevel(factor(g), 'b')
+        operands = sum(part.kind != "keyword" for part in parts[: kind.operands])
+        options = self.options(name, parts[operands:])
         try:
-            function = FUNCTIONS[name](name, options)
+            function = kind(name, options)
         except FormulaError as error:
             refuse(self.text, position, str(error))
+        if (kind.is_learned or function.is_learned or is_shift) and not parts[0].names():
+            refuse(self.text, position, f"{name}() takes a column.")
+        if kind is Either and len(parts) != function.operands:
+            example = "x > 0, x, 0" if name == "ifelse" else "x - 6, 0"
+            refuse(self.text, position, f"{name}() takes {function.operands} arguments, as in {name}({example}).")
         call = Node(f"{name}({', '.join(part.text for part in parts)})", "call", name, tuple(parts), position, function)
-        return _shifted(call, function.periods) if isinstance(function, Shift) else call
+        return _shifted(call, function.periods, self.constants) if isinstance(function, Shift) else call
 
     def options(self, function: str, parts: list[Node]) -> dict[str, Any]:
         """The arguments after a call's first, by name."""
@@ -251,7 +268,7 @@ class _Parser:
         for place, part in enumerate(parts):
             name = allowed[place] if place < len(allowed) else ""
             if part.kind == "keyword":
-                name, part = _OTHER_SPELLINGS.get(part.value, part.value), part.parts[0]
+                name, part = OPTIONS.get(part.value, part.value), part.parts[0]
             if name not in allowed or name in found:
                 takes = "".join(f", {option}=" for option in allowed)
                 refuse(self.text, part.position, f"This argument does not fit {function}(x{takes}).")
@@ -259,12 +276,24 @@ class _Parser:
         return found
 
 
-def _shifted(call: Node, periods: int) -> Node:
+def _chain(signs: Sequence[str], parts: Sequence[Node]) -> Node:
+    if not signs:
+        return parts[0]
+    spaced = (sign if sign in "/:" else f" {sign} " for sign in signs)
+    rest = "".join(sign + part.text for sign, part in zip(spaced, parts[1:], strict=True))
+    return Node(parts[0].text + rest, "chain", tuple(signs), tuple(parts), parts[0].position)
+
+
+def _keyword(name: str, value: Node, position: int) -> Node:
+    return Node(f"{quote(name)}={value.text}", "keyword", name, (value,), position)
+
+
+def _shifted(call: Node, periods: int, constants: frozenset[str]) -> Node:
     """A call of lag() or diff(), as arithmetic on lagged columns."""
     now = call.parts[0]
     if call.value == "lag" and now.kind == "name":
         return _lagged_node(now.value, periods, call.position)
-    then = _Parser(now.text, periods).expression()
+    then = _Parser(now.text, constants, periods).expression()
     change = Node(f"({now.text}) - ({then.text})", "chain", ("-",), (now, then), call.position)
     return replace(call, parts=(then if call.value == "lag" else change,))
 
@@ -294,16 +323,16 @@ class Formula(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def parse_formula(text: str) -> Formula:
-    parser, effects = _Parser(text), None
+def parse_formula(text: str, constants: frozenset[str] = frozenset()) -> Formula:
+    parser, effects = _Parser(text, constants), None
     if parser.at("~"):
         parser.fail("The column to predict is missing before the ~, as in 'price ~ sq_ft'.")
-    left = parser.expression()
+    left = parser.expression(_INSIDE_BAR)
     parser.expect("~", "A formula needs a ~ after the column to predict, as in 'price ~ sq_ft'.")
-    right = parser.expression()
+    right = parser.expression(_INSIDE_BAR)
     if parser.at("|"):
         parser.advance()
-        effects = parser.expression()
+        effects = parser.expression(_INSIDE_BAR)
         if parser.at("|", "~", "["):
             out_of_scope = "Write a slope for each level as a term, such as x:firm." if parser.at("[") else ""
             parser.fail(out_of_scope or "A formula has one bar, before its fixed effects, and no instruments.")
@@ -312,7 +341,7 @@ def parse_formula(text: str) -> Formula:
 
 
 def parse_expression(text: str) -> Node:
-    parser = _Parser(text)
+    parser = _Parser(text, frozenset())
     node = parser.expression()
     parser.finish()
     return node

@@ -10,9 +10,12 @@ from betahat.columns import LABEL_KINDS, ColumnType, Request
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError
 from betahat.formula.algebra import Term, check_arithmetic, effect_terms, expand
-from betahat.formula.comparisons import is_comparison, level_test
-from betahat.formula.functions import Category, Multiplier
-from betahat.formula.syntax import Node, name_node, parse_formula, refuse, unwrapped
+from betahat.formula.comparisons import level_test
+from betahat.formula.factors import Category
+from betahat.formula.functions import AsNumber, Multiplier
+from betahat.formula.spellings import constants_in
+from betahat.formula.syntax import parse_formula
+from betahat.formula.tree import Node, is_condition, name_node, refuse, text_choices, unwrapped
 
 
 class ModelSpec(NamedTuple):
@@ -21,7 +24,7 @@ class ModelSpec(NamedTuple):
     formula: str
     types: tuple[tuple[str, ColumnType], ...]  # of every column that the formula names or a dot stands for
     dot: tuple[str, ...] = ()
-    responses: tuple[str, ...] = ()  # several columns, in place of the left side
+    responses: tuple[str, ...] = ()  # if there are several: a list on the left side, or columns in its place
     weights: str | None = None
     frequency: str | None = None
     clusters: tuple[str, ...] = ()
@@ -31,6 +34,7 @@ class ModelSpec(NamedTuple):
     drops_singletons: bool = True  # the rows that are alone in a level of a fixed effect
     time: str | None = None
     unit: str | None = None
+    subset: str | None = None  # the condition that rows must meet
     clock: tuple[str, float] | None = None  # what the time counts, and how many of those make a period
 
 
@@ -42,15 +46,18 @@ class Roles(NamedTuple):
     clusters: tuple[str, ...] = ()
     time: str | None = None
     unit: str | None = None
+    subset: str | None = None  # not a name, but the condition
 
     def names(self) -> list[str]:
         named = [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
+        named += [SUBSET] if self.subset else []
         timing = [name for name in (self.time, self.unit) if name is not None]
         return [*named, *timing, SERIES, PERIOD] if timing else named
 
 
 NO_ROLES = Roles()
 SERIES, PERIOD = "(series)", "(period)"  # the columns that number each row's unit and time
+SUBSET = "(subset)"  # a column that is missing outside the subset, as all the others then are
 
 
 @lru_cache(maxsize=256)
@@ -64,17 +71,18 @@ class Terms(Sequence[Term]):
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.types = spec, dict(spec.types)
         self.kinds = {name: found.kind for name, found in spec.types}
-        left, right, effects = parse_formula(spec.formula)
+        left, right, effects = parse_formula(spec.formula, constants_in(spec.formula, self.types.__contains__))
         self.effects, self._bar = effect_terms(spec.formula, effects), f" | {effects.text}" if effects else ""
-        check_arithmetic(spec.formula, left)
-        self.responses = tuple(map(name_node, spec.responses)) or (left,)
+        self.responses = left.parts if left.kind == "list" else tuple(map(name_node, spec.responses)) or (left,)
+        for response in left.parts if left.kind == "list" else [left]:
+            check_arithmetic(spec.formula, response)
         self._terms, self.offsets, self.intercept = expand(spec.formula, right, spec.dot, self.is_factor)
         self.intercept &= not self.effects  # which stand for it
         if not (self._terms or self.intercept or self.effects):
             raise BetahatError("The formula has no predictor and no intercept, so there is nothing to fit.")
         variables = list(dict.fromkeys(variable for term in self._terms for variable in term))
-        if (left,) in self._terms:
-            refuse(spec.formula, variables[variables.index(left)].position, f"{left.text} cannot predict itself.")
+        for own in {(response,) for response in self.responses}.intersection(self._terms):
+            refuse(spec.formula, variables[variables.index(own[0])].position, f"{own[0].text} cannot predict itself.")
         self.factors = [variable for variable in variables if self.is_factor(variable)]
         self.numeric = [variable for variable in variables if not self.is_factor(variable)]
         self.grouping = list(dict.fromkeys(variable for term in self.effects for variable in term))
@@ -93,6 +101,7 @@ class Terms(Sequence[Term]):
         self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
         self.level_tests = list(dict.fromkeys(filter(None, (level_test(node, self.types) for node in nodes))))
         self.placing = (*spec.clusters, *((SERIES, PERIOD) if spec.time or spec.unit else ()))
+        self.placing += (SUBSET,) if spec.subset else ()
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
 
     def __getitem__(self, index: Any) -> Any:
@@ -107,10 +116,10 @@ class Terms(Sequence[Term]):
     def is_factor(self, variable: Node) -> bool:
         """As in R, booleans and comparisons are factors too."""
         inner = unwrapped(variable)
-        if variable.calls("offset") or isinstance(variable.function, Multiplier):
+        if variable.calls("offset") or isinstance(variable.function, Multiplier | AsNumber):
             return False
         is_labelled = inner.kind == "name" and self.kinds[inner.value] in LABEL_KINDS
-        return variable.function.is_factor or is_labelled or is_comparison(inner)
+        return variable.function.is_factor or is_labelled or is_condition(inner) or bool(text_choices(inner))
 
     def _request(self, names: tuple[str, ...], chunk_rows: int | None) -> Request:
         bare = [unwrapped(factor) for factor in (*self.factors, *self.grouping)]
@@ -182,7 +191,12 @@ class Terms(Sequence[Term]):
     def contrasted(self) -> list[Node]:
         """The factors that some term measures from their baseline."""
         coded = zip(self._terms, self.full_coding, strict=True)
-        found = (variable for term, full in coded for variable in term if variable not in full)
+        found = (
+            variable
+            for term, full in coded
+            for variable in term
+            if variable not in full and not variable.function.contrasts
+        )
         return list(filter(self.is_factor, dict.fromkeys(found)))
 
     def formula_with(
@@ -220,8 +234,9 @@ def term_text(term: Term, texts: Mapping[Node, str] | None = None) -> str:
 
 
 def variable_label(variable: Node) -> str:
-    """`C(cyl)` shows as `cyl`."""
-    return (variable.parts[0] if isinstance(variable.function, Category | Multiplier) else variable).label
+    """`C(cyl)` shows as `cyl`. A cut goes without its breaks, which its levels show."""
+    variable = variable.parts[0] if isinstance(variable.function, Category | Multiplier) else variable
+    return f"cut({variable.parts[0].text})" if variable.calls("cut") else variable.label
 
 
 def term_label(term: Term) -> str:

@@ -22,7 +22,7 @@ from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.formula.effects import dummies_rank
-from betahat.formula.syntax import name_node
+from betahat.formula.tree import name_node
 from betahat.inference.meat import Meat, is_singular, needs_digits
 
 _ENOUGH_CLUSTERS = {"CR1": 30, "CR2": 10}

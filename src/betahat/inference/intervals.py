@@ -14,7 +14,7 @@ from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows, check_unknown
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.model_matrix import checked_weights
-from betahat.formula.syntax import unwrapped
+from betahat.formula.tree import unwrapped
 from betahat.sources.base import Source
 from betahat.sources.result_tables import Picked
 

@@ -12,7 +12,7 @@ from betahat.core.distributions import FTest
 from betahat.core.double import rounded
 from betahat.core.folds import Sums
 from betahat.errors import BetahatError
-from betahat.fitting.model import Model, is_unseen
+from betahat.fitting.model import Covariance, Model, SmallSample, is_unseen
 from betahat.fitting.new_rows import NewRows
 from betahat.fitting.passes import DataPass, Projection
 from betahat.sources.base import Source
@@ -37,12 +37,16 @@ def wald(model: Model, directions: Array, departures: Array, response: int = 0) 
     f = float(departures @ departures) / count
     if covariance.kind != "CR2":
         return FTest(f, count, covariance.common_df)
+    wishart = small_sample_of(covariance).degrees_of_freedom(directions)
+    return FTest(f * (wishart - count + 1) / wishart, count, wishart - count + 1) if wishart > count - 1 else untestable
+
+
+def small_sample_of(covariance: Covariance) -> SmallSample:
     if covariance.small_sample is None:
         raise BetahatError(
             "A test under CR2 needs each cluster's sums, which a saved model leaves out. Fit the model again."
         )
-    wishart = covariance.small_sample.degrees_of_freedom(directions)
-    return FTest(f * (wishart - count + 1) / wishart, count, wishart - count + 1) if wishart > count - 1 else untestable
+    return covariance.small_sample
 
 
 def wald_beyond(model: Model, kept: Array, coordinates: Array, response: int = 0) -> FTest:

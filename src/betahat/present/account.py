@@ -7,8 +7,8 @@ from betahat.errors import listing
 from betahat.fitting.sufficient_stats import Counts
 from betahat.formatting import counted, number
 from betahat.formula.design import Design
-from betahat.formula.syntax import unwrapped
-from betahat.formula.terms import Terms
+from betahat.formula.terms import SUBSET, Terms
+from betahat.formula.tree import unwrapped
 
 _MISSING_MARKS = ("", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan", "#N/A", "?", ".")
 
@@ -20,14 +20,14 @@ def account(design: Design, counts: Counts, rows_always: bool = False, with_base
 
 
 def rows_line(counts: Counts) -> str:
-    reasons = []
+    reasons = [f"{counts.outside:,} outside the subset"] if counts.outside else []
     if counts.incomplete:
         worst = sorted(counts.missing.items(), key=lambda pair: -pair[1])
         columns = listing(f"{name}: {count:,}" for name, count in worst)
         reasons.append(f"{counts.incomplete:,} left out for missing values ({columns})")
     if counts.singletons:
         reasons.append(f"{counted(counts.singletons, 'singleton')} left out, each alone in a level of a fixed effect")
-    if weightless := counts.rows - counts.used - counts.incomplete - counts.singletons:
+    if weightless := counts.rows - counts.used - counts.incomplete - counts.singletons - counts.outside:
         reasons.append(f"{weightless:,} left out for a weight of zero")
     n = int(counts.observations)
     standing = f", standing for {counted(n, 'observation')}" if n != counts.used else ""
@@ -99,6 +99,8 @@ def units_and_weights(terms: Terms) -> list[str]:
             found.append(f"{name} counts in days.")
         if notation.unit == "%" and is_counted:
             found.append(f"{name} counts in percentage points.")
+    if spec.subset is not None:
+        found.append(f"Subset: {'the rows given' if spec.subset == SUBSET else spec.subset}.")
     if spec.weights is not None:
         found.append(f"Weights: {_column(spec.weights)}, taken as inverse variances.")
     if spec.frequency is not None:

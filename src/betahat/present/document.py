@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from betahat.present.mathematics import Expression, Row
 
 Tone = Literal["plain", "strong", "quiet", "ok", "problem", "unknown"]
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class Mixed(str):
@@ -22,6 +22,25 @@ class Mixed(str):
         text = super().__new__(cls, "".join(piece if isinstance(piece, str) else piece.plain() for piece in pieces))
         text.pieces = pieces
         return text
+
+
+class ShownNumber(str):
+    """A number as a table shows it, which a spreadsheet can still hold whole."""
+
+    value: float
+
+    def __new__(cls, text: str, value: float) -> ShownNumber:
+        numeral = super().__new__(cls, text)
+        numeral.value = value
+        return numeral
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return str(self), self.value
+
+    def halves(self) -> tuple[str, str]:
+        """Before its decimal point, and from there on."""
+        whole = re.match(r"[-(\d,]*", self)
+        return self[: whole.end() if whole else 0], self[whole.end() if whole else 0 :]
 
 
 class Heading(NamedTuple):
@@ -45,6 +64,7 @@ class Grid(NamedTuple):
     header: Sequence[str]  # empty for a table without one
     rows: Sequence[Sequence[str | Paragraph]]
     text_columns: int = 1  # this many leading columns are words, set flush left; the rest are numbers
+    rules: Sequence[int] = ()  # the rows that start a section. With any, it is a paper's table, aligned on decimals
 
 
 class Equation(NamedTuple):
@@ -68,3 +88,24 @@ def as_paragraph(cell: str | Paragraph) -> Paragraph:
 def pieces_of(text: str) -> Sequence[str | Expression]:
     """The stretches of words and of mathematics in some text."""
     return text.pieces if isinstance(text, Mixed) else [text]
+
+
+def half_widths(grid: Grid) -> list[tuple[int, int]]:
+    """Per column, the most characters on each side of a decimal point."""
+    halves = (
+        [cell.halves() for cell in column if isinstance(cell, ShownNumber)] for column in zip(*grid.rows, strict=True)
+    )
+    return [(max((len(a) for a, _ in own), default=0), max((len(b) for _, b in own), default=0)) for own in halves]
+
+
+def aligned(grid: Grid, space: str) -> Grid:
+    """With numerals padded so that, set flush right, their points line up."""
+    widths = half_widths(grid)
+    rows = [
+        [
+            own + space * (right - len(own.halves()[1])) if isinstance(own, ShownNumber) else own
+            for own, (_, right) in zip(row, widths, strict=True)
+        ]
+        for row in grid.rows
+    ]
+    return grid._replace(rows=rows)

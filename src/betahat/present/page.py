@@ -1,8 +1,11 @@
 """A page: parts that print as text, show in a notebook, and convert to other formats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from betahat.errors import BetahatError, listing
+from betahat.output import PathLike, replacing
 from betahat.present.document import Part
 from betahat.present.terminal import plain_text, show
 
@@ -10,8 +13,8 @@ from betahat.present.terminal import plain_text, show
 class Page:
     """Prints as text, shows as HTML in a notebook, and converts to Markdown and LaTeX."""
 
-    def __init__(self, parts: Iterable[Part]) -> None:
-        self.parts = list(parts)
+    def __init__(self, parts: Iterable[Part], inputs: Sequence[Path] = ()) -> None:
+        self.parts, self.inputs = list(parts), inputs  # the files that it was made from, which it may not replace
 
     def __str__(self) -> str:
         return plain_text(self.parts)
@@ -43,6 +46,25 @@ class Page:
         from betahat.present.markup import as_latex
 
         return "\n\n".join(map(as_latex, self.parts)) + "\n"
+
+    def save(self, path: PathLike) -> None:
+        """Write it as its name ends: .tex (a fragment), .docx, .xlsx, .md, .html or .txt."""
+        from betahat.present.office import write_word, write_workbook
+
+        texts = {".tex": self.to_latex, ".md": self.to_markdown, ".html": self._web_page, ".txt": lambda: f"{self}\n"}
+        documents, ending = {".docx": write_word, ".xlsx": write_workbook}, Path(path).suffix.lower()
+        if ending not in texts | documents:
+            raise BetahatError(
+                f"Cannot tell a format from {Path(path).name!r}. End it with one of {listing(texts | documents)}."
+            )
+        with replacing(path, self.inputs) as scratch:
+            if ending in texts:
+                scratch.write_text(texts[ending](), encoding="utf-8")
+            else:
+                documents[ending](self.parts, scratch)
+
+    def _web_page(self) -> str:
+        return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{self.to_html()}\n'
 
 
 class Shown:

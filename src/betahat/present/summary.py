@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.distributions import FTest
 from betahat.core.solving import PROMISE
 from betahat.errors import listing
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import history_needed
-from betahat.formatting import counted, digits_for, interval, number, p_phrase, p_value, percent, share
+from betahat.formatting import counted, digits_for, f_phrase, interval, number, p_value, percent, share
 from betahat.formula.algebra import Term
 from betahat.formula.terms import term_label
-from betahat.inference.hypotheses import Test
 from betahat.inference.wald import model_test
 from betahat.present.account import column_notes, conventions, rows_line
+from betahat.present.curve_words import basis_terms, curve_lines
 from betahat.present.document import Grid, Paragraph, Part
 from betahat.sources.result_tables import records
 
@@ -44,9 +43,13 @@ def _large_factors(model: Model) -> list[Term]:
     ]
 
 
+def unlisted_terms(model: Model) -> list[Term]:
+    return [*_large_factors(model), *basis_terms(model)]
+
+
 def _unlisted(model: Model) -> Array:
     flags = np.zeros(len(model.names), bool)
-    flags[[place for term in _large_factors(model) for place in model.design.places[term]]] = True
+    flags[[place for term in unlisted_terms(model) for place in model.design.places[term]]] = True
     return flags
 
 
@@ -62,6 +65,8 @@ def fitted_equation(model: Model) -> str:
         times = f" × {design.names[j]}" if design.coefficients[j].term else ""
         terms.append(f"{'-' if value < 0 else '+'} {size}{times}")
     terms += [f"+ ... ({counted(len(shown) - len(terms), 'more term')})"] if len(shown) > len(terms) else []
+    bases = (own.parts[0].label for term in basis_terms(model) for own in term if own.function.is_basis)
+    terms += [f"+ curve({name})" for name in dict.fromkeys(bases)]
     terms += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
     terms += [f"+ {offset.parts[0].text}" for offset in design.terms.offsets]
     right = " ".join(terms) or "+ 0"
@@ -86,18 +91,18 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
     header = ["Term", "Estimate", "Std. error", f"{percent(level, 6)} interval", *(["df"] if own_df else []), "p"]
     df = "Satterthwaite's degrees" if own_df else counted(round(covariance.common_df), "degree")
     errors = f"Standard errors: {covariance.label}, with {df} of freedom. {covariance.why}".strip()
-    if unlisted := len(model.names) - len(rows):
+    bases = sum(len(model.design.places[term]) for term in basis_terms(model))
+    if (unlisted := len(model.names) - len(rows)) == bases > 0:
+        errors = f"The table leaves out the {bases:,} coefficients of curves; tidy() and --json have all. {errors}"
+    elif unlisted:
         factors = listing(map(term_label, _large_factors(model)))
         left_out = counted(unlisted, "term") + (f", with the levels of {factors}" if factors else "")
         errors = f"The table leaves out {left_out}; tidy() and --json have all. {errors}"
     return [
         *([Grid(header, rows)] if rows else []),
         *(Paragraph(line, "quiet") for line in (errors, *conventions(model.design))),
+        *map(Paragraph, curve_lines(model)),
     ]
-
-
-def f_phrase(test: FTest | Test) -> str:
-    return f"F({test.df:,}, {number(test.df_resid, 3)}) = {number(test.f)}, {p_phrase(test.p)}"
 
 
 def quality_lines(model: Model) -> list[str]:

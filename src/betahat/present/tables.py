@@ -1,21 +1,16 @@
-"""Result tables in words: tests, ANOVA and the like, groups, the effects of an experiment, and models compared."""
+"""Result tables in words: tests, ANOVA and the like, groups, and the effects of an experiment."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import chain, pairwise
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from betahat.columns import level_text
-from betahat.core.distributions import FTest
-from betahat.errors import listing
-from betahat.fitting.model import Model
-from betahat.formatting import BLANK, interval, number, p_value, percent, share
+from betahat.formatting import BLANK, f_phrase, interval, number, p_value, percent
 from betahat.inference.hypotheses import Test
-from betahat.present.account import account
 from betahat.present.document import Grid, Heading, Paragraph, Part
 from betahat.present.page import Page, Shown
-from betahat.present.summary import estimate_cells, f_phrase, notes
-from betahat.sources.result_tables import records
+from betahat.present.summary import estimate_cells
 
 RowDicts = Sequence[Mapping[str, Any]]
 
@@ -38,14 +33,43 @@ class ShownTest(Shown, Test):
 
 
 def test_parts(tests: Sequence[Test]) -> list[Part]:
-    parts: list[Part] = [Heading(f"Tests, with {tests[0].cov} errors")]
-    for test in tests:
-        found = "the residuals cannot support this test" if math.isnan(test.f) else f_phrase(test)
-        if not math.isnan(test.se + test.f):
-            found += f"; the difference is {number(test.estimate)}, {percent(test.level, 6)} interval "
-            found += interval(test.low, test.high)
-        parts.append(Paragraph(f"{test.hypothesis}: {found}."))
-    return parts
+    return [Heading(f"Tests, with {tests[0].cov} errors"), *(Paragraph(_test_sentence(test)) for test in tests)]
+
+
+def _test_sentence(test: Test) -> str:
+    claim, is_equation = test.hypothesis, "=" in test.hypothesis or math.isnan(test.estimate)
+    if math.isnan(test.f):
+        return f"The residuals cannot support a test of {claim}."
+    rejects, at = test.p < 1 - test.level, f"at the {percent(1 - test.level, 6)} level: {f_phrase(test)}."
+    found = f"{number(test.estimate)}, with a {percent(test.level, 6)} interval of {interval(test.low, test.high)}"
+    if not is_equation:
+        return f"{claim} is estimated at {found}. It {'differs' if rejects else 'does not clearly differ'} from 0 {at}"
+    verdict = f"The data {'rejects' if rejects else 'does not reject'} {claim}{'' if '=' in claim else ' = 0'} {at}"
+    return verdict if math.isnan(test.se) else f"{verdict} The difference is {found}."
+
+
+def estimate_parts(title: str, rows: RowDicts, level: float) -> list[Part]:
+    """Any table of estimates: its labels, then its figures, then those in percent or in the response's own units."""
+    labels, range_title = list(rows[0])[: list(rows[0]).index("estimate")], f"{percent(level, 6)} interval"
+    header = [
+        *({"term": "Term", "contrast": "Contrast"}.get(key, key) for key in labels),
+        "Estimate",
+        "Std. error",
+        range_title,
+    ]
+    cells = [[*(_cell("", row[key]) for key in labels), *estimate_cells(row)] for row in rows]
+    extras: dict[str, Callable[[Mapping[str, Any]], str]] = (
+        {"p": lambda row: p_value(row["p"])} if "contrast" in labels else {}
+    )
+    for key in {"percent", "median"} & rows[0].keys():
+        extras[key.capitalize()] = partial(_with_ends, key)
+    cells = [[*own, *(cell(row) for cell in extras.values())] for own, row in zip(cells, rows, strict=True)]
+    return [Heading(title), Grid([*header, *extras], cells, len(labels))]
+
+
+def _with_ends(key: str, row: Mapping[str, Any]) -> str:
+    value, *ends = (row[own] for own in (key, f"{key}_low", f"{key}_high"))
+    return BLANK if math.isnan(value) else f"{number(value)} ({interval(*ends)})"
 
 
 def press_parts(press: float, n: int) -> list[Part]:
@@ -87,45 +111,3 @@ def effect_parts(rows: RowDicts, outcome: str, covariates: Sequence[str], level:
     if any(math.isnan(row["se"]) for row in rows):
         parts.append(Paragraph("A standard error is withheld where an arm rests on one row or one cluster.", "unknown"))
     return parts
-
-
-def comparison_parts(
-    models: Sequence[Model], names: Sequence[str], tests: Sequence[FTest | None], comparable: Sequence[bool]
-) -> list[Part]:
-    cells = [{row["term"]: _with_error(row) for row in records(model.estimates())} for model in models]
-    rows = [["Response", *(model.response for model in models)]]
-    rows += [[term, *(own.get(term, "") for own in cells)] for term in dict.fromkeys(chain(*cells))]
-    titles = "Rows", "R²", "Adjusted R²", "Sigma", "AIC", "BIC", "Standard errors"
-    rows += map(list, zip(titles, *map(_measures, models, comparable), strict=True))
-    small_print = ["Standard errors are in parentheses.", *_accounts(models, names)]
-    if not all(comparable):
-        withheld = "AIC and BIC are withheld where the response or the rows differ."
-        small_print.append(f"{withheld} R² and sigma do not compare there either.")
-    pairs = zip(pairwise(names), tests, strict=True)
-    lines = [Paragraph(f"{after} against {before}: {_nested(test)}.") for (before, after), test in pairs]
-    return [Grid(["", *names], rows), *(Paragraph(line, "quiet") for line in small_print), *lines]
-
-
-def _with_error(row: Mapping[str, Any]) -> str:
-    return "aliased" if math.isnan(row["estimate"]) else "{} ({})".format(*estimate_cells(row))
-
-
-def _measures(model: Model, is_comparable: bool) -> list[str]:
-    criteria = [number(value[0], 5) if is_comparable else BLANK for value in (model.aic, model.bic)]
-    shares = share(model.r2[0]), share(model.adj_r2[0])
-    return [f"{model.n:,}", *shares, number(model.sigma[0], 5), *criteria, model.covariance.kind]
-
-
-def _accounts(models: Sequence[Model], names: Sequence[str]) -> list[str]:
-    """Each statement once, with the models that it is true of unless that is all."""
-    true_of: dict[str, list[str]] = {}
-    for model, name in zip(models, names, strict=True):
-        for line in dict.fromkeys((*account(model.design, model.counts), *notes(model))):
-            true_of.setdefault(line, []).append(name)
-    return [line if len(own) == len(models) else f"In {listing(own)}: {line}" for line, own in true_of.items()]
-
-
-def _nested(test: FTest | None) -> str:
-    if test is None:
-        return "no F test, which needs one model nested in the other, with the same response and rows"
-    return "nested, but the larger model's residuals cannot support a test" if math.isnan(test.f) else f_phrase(test)

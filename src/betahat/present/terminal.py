@@ -8,7 +8,18 @@ from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from betahat.present.document import Code, Equation, Grid, Heading, Mixed, Paragraph, Part, as_paragraph, visible
+from betahat.present.document import (
+    Code,
+    Equation,
+    Grid,
+    Heading,
+    Mixed,
+    Paragraph,
+    Part,
+    aligned,
+    as_paragraph,
+    visible,
+)
 
 _STYLES = {"plain": "", "strong": "bold", "quiet": "dim", "ok": "green", "problem": "bold red", "unknown": "yellow"}
 _INDENT = "    "
@@ -27,7 +38,7 @@ def show(parts: Sequence[Part], console: Console) -> None:
         if place and not (isinstance(parts[place - 1], Heading) or _run_on(parts[place - 1], part)):
             console.print()
         if isinstance(part, Grid):
-            for table in _tables(part, console.width):
+            for table in _tables(aligned(part, " ") if part.rules else part, console.width):
                 console.print(table)
         elif isinstance(part, Code):
             console.print(Text(_INDENT + visible(part.text), "cyan"), soft_wrap=True)
@@ -72,7 +83,10 @@ def _tables(grid: Grid, width: int) -> list[RenderableType]:
     cells = header + body
     sizes = [max(cell_len(cell.plain) for cell in column) for column in zip(*cells, strict=True)]
     if sum(sizes) + 2 * (len(sizes) - 1) <= width:  # with nothing to wrap, padding is ten times quicker than a Table
-        return [Text("\n").join(_padded(row, sizes, grid.text_columns) for row in cells)]
+        lines = [_padded(row, sizes, grid.text_columns) for row in cells]
+        for rule in reversed(grid.rules):
+            lines.insert(len(header) + rule, Text("-" * (sum(sizes) + 2 * (len(sizes) - 1)), "dim"))
+        return [Text("\n").join(lines)]
     from rich.table import Table
 
     words, groups, room = list(range(grid.text_columns)), [], 0

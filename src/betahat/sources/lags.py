@@ -14,7 +14,7 @@ from betahat.columns import MISSING, Column, Labels, Request, by_code, is_missin
 from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.formula.syntax import lag_of
-from betahat.formula.terms import PERIOD, SERIES
+from betahat.formula.terms import PERIOD, SERIES, SUBSET
 from betahat.sources.base import Source
 from betahat.sources.combined import attach
 from betahat.sources.containers.values import Values
@@ -81,8 +81,10 @@ def with_lags(source: Source, names: Sequence[str], timeline: Timeline | None) -
         return source
     source.require_order("lag() or diff()")
     columns = source.whole(Request(tuple(dict.fromkeys(base for base, _ in wanted.values()))))
-    rows = len(is_missing(next(iter(columns.values()))))
-    timeline = timeline or Timeline(np.zeros(rows), np.arange(rows) * 1.0, None, "")
+    if timeline is None:
+        rows = len(is_missing(next(iter(columns.values()))))
+        series = np.asarray(source.whole(Request((SUBSET,)))[SUBSET]) if source.has(SUBSET) else np.zeros(rows)
+        timeline = Timeline(series, np.cumsum(series == 0) - 1.0, None, "")
     earlier = {periods: timeline.earlier_rows(periods) for periods in {periods for _, periods in wanted.values()}}
     lagged = {name: _from_rows(columns[base], earlier[periods]) for name, (base, periods) in wanted.items()}
     return attach(source, {name: Values(source.column_type(wanted[name][0]), own) for name, own in lagged.items()})

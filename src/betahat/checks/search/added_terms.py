@@ -28,7 +28,8 @@ from betahat.checks.thresholds import (
 )
 from betahat.core.block import Array
 from betahat.core.coordinates import orthonormaliser
-from betahat.formula.syntax import Node, parse_expression
+from betahat.formula.syntax import parse_expression
+from betahat.formula.tree import Node
 
 
 class Addition(NamedTuple):

@@ -14,7 +14,7 @@ from betahat.checks.refit import Refit
 from betahat.checks.thresholds import FEWEST_BESIDE_STEP, SEASONS
 from betahat.core.block import Array
 from betahat.core.double import rounded
-from betahat.formula.functions import DatePart, Season
+from betahat.formula.factors import DatePart, Season
 from betahat.times import datetimes, days, rezoned
 
 _STEP_TRIES = 15  # searching every place for a step finds as much by chance as about so many fixed tries

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from betahat.errors import BetahatError
@@ -23,13 +24,14 @@ class Derivation(Page):
 
     Always: `sse_zero`, `sse_mean`, `mean_y`, `xtx`, `xty`, `sse`, `r2`. For a line: `mean_x`, `sxy`, `sxx`, `slope`,
     `intercept`. For the listed `rows`: `fitted`, `residuals`. Where they apply: `residual_sum`, `verified` (the
-    coefficients by QR) or `largest_cosine`, `sigma`, `classical_se`, `prediction`, `prediction_se`, `prediction_low`,
-    `prediction_high`. In a wide model, `xtx`, `xty` and `classical_se` cover just the `columns` shown.
+    coefficients by QR) or `largest_cosine`, `sigma`, `classical_se`, one coefficient's `t` and `p`, `prediction`,
+    `prediction_se`, `prediction_low`, `prediction_high`.
+    In a wide model, `xtx`, `xty` and `classical_se` cover just the `columns` shown.
     """
 
-    def __init__(self, steps: Sequence[Step], numbers: Mapping[str, Any]) -> None:
+    def __init__(self, steps: Sequence[Step], numbers: Mapping[str, Any], inputs: Sequence[Path]) -> None:
         numbered = ((Heading(f"{place}. {step.title}"), *step.parts) for place, step in enumerate(steps, 1))
-        super().__init__(chain.from_iterable(numbered))
+        super().__init__(chain.from_iterable(numbered), inputs)
         self.steps, self.numbers = list(steps), dict(numbers)
 
 
@@ -42,4 +44,4 @@ def derive(model: Model, rows: DataPass | None, new: Source | None, intervals: I
         step(page)
     if new is not None and intervals is not None:
         prediction_step(page, new, intervals)
-    return Derivation(page.steps, page.numbers | {"columns": page.shown})
+    return Derivation(page.steps, page.numbers | {"columns": page.shown}, rows.source.paths if rows else ())

@@ -9,8 +9,9 @@ import numpy as np
 
 from betahat.core.block import Array
 from betahat.formatting import counted, number, percent, share
-from betahat.formula.syntax import unwrapped
+from betahat.formula.tree import unwrapped
 from betahat.inference.intervals import original_scale
+from betahat.present.curve_words import basis_terms, curve_lines
 from betahat.present.derivation.context import Context
 from betahat.present.derivation.figures import (
     column_figures,
@@ -170,6 +171,7 @@ def meaning_step(page: Context) -> None:
     terms, coefficients = page.terms, page.model.design.coefficients
     uses = Counter(name for term in terms for name in {name for node in term for name in node.names()})
     alone = {term for term in terms if len(term) == 1 and term[0].function.width == 1}
+    alone = {term for term in alone if not (term[0].function.contrasts or term[0].function.is_basis)}
     alone = {term for term in alone if all(uses[name] == 1 for name in term[0].names())}
     readable = [j for j in range(page.k) if coefficients[j].term in alone and not page.model.aliased[j]]
     # One coefficient for each term first, so that a factor's levels do not crowd out the rest.
@@ -178,6 +180,8 @@ def meaning_step(page: Context) -> None:
     page.step("What it says")
     for j in chosen:
         page.say("$#$: #", formula("# = #", page.b(j), figure(page.coef[j])), _in_words(page, j))
+    for line in curve_lines(page.model):
+        page.say("#", line)
     page.say("#", " ".join(_remarks(page, len(readable) > len(chosen), len(alone) < len(terms))))
 
 
@@ -186,16 +190,16 @@ def _remarks(page: Context, has_more: bool, are_entangled: bool) -> Iterator[str
         yield "The other coefficients of single columns and levels read in the same way."
     if are_entangled:
         yield "Powers and products of a variable move together, so their coefficients cannot be read one at a time."
-        yield "Compare predictions instead."
+        yield "slopes(), means() and contrasts() say what they come to."
     if page.model.aliased.any():
         yield "A coefficient also carries the part of any aliased column that moves with its own."
-    if page.terms.intercept and page.terms:
+    if page.terms.intercept and page.terms and not basis_terms(page.model):
         moments, dense = page.model.moments, slice(1, 1 + page.model.design.layout.dense)
         where = f"{page.names[1]} is 0" if page.is_line else "every other column is 0"
         if ((moments.low[dense] > 0) | (moments.high[dense] < 0)).any():
             where += "; that is outside the data, so it only sets the height of the fit"
         yield f"The intercept, {figure(page.coef[0])}, is the prediction where {where}."
-    elif page.terms.intercept:
+    elif page.terms.intercept and not page.terms:
         yield f"The prediction of {page.response} for any row is {page.coefficient(0)}."
     if page.terms:
         yield "This describes the data; it does not show what would happen if you changed a value."

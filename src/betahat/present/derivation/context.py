@@ -12,6 +12,8 @@ from betahat.core.lazy import cached_property
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
 from betahat.formatting import counted
+from betahat.formula.terms import term_label
+from betahat.present.curve_words import basis_terms
 from betahat.present.derivation.exact_sums import ExactSums
 from betahat.present.derivation.figures import Real, column_figures, decades, figure, root
 from betahat.present.derivation.qr_check import ListedRows, look_again
@@ -137,7 +139,12 @@ class Context:
         """A table with a row for each shown coefficient."""
         named = [[mixed("$#$", self.b(j)), self.names[j], *row] for j, row in zip(self.shown, rows, strict=True)]
         gap = [mixed("$⋮$"), f"({self.k - len(self.shown):,} more)", *[""] * len(header)]
-        self.add(Grid(["", "Term", *header], self.abridged(named, gap), 2))
+        bases, lines = set(basis_terms(self.model)), []
+        terms = self.abridged([self.model.design.coefficients[j].term for j in self.shown], None)
+        for term, line in zip(terms, self.abridged(named, gap), strict=True):
+            in_brief = [mixed("$⋮$"), f"{term_label(term)}, a curve", *[""] * len(header)] if term in bases else line
+            lines += [in_brief] * (in_brief not in lines)
+        self.add(Grid(["", "Term", *header], lines, 2))
 
     def per_row(self, listed: ListedRows, columns: Sequence[tuple[str, Sequence[str], str]]) -> None:
         """A table with a line for each listed row, from each column's title, cells and total."""

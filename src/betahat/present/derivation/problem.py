@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from betahat.errors import listing
-from betahat.formula.syntax import unwrapped
 from betahat.formula.terms import ModelSpec, variable_label
+from betahat.formula.tree import unwrapped
 from betahat.present.account import baseline_lines, column_notes, effect_lines, rows_line, units_and_weights
 from betahat.present.derivation.context import Context
 from betahat.present.derivation.figures import figure
@@ -71,7 +71,9 @@ def _formula_notes(page: Context) -> Iterator[str]:
     terms, design = page.terms, page.model.design
     for factor in terms.factors[:_MOST_FACTORS]:
         note = f"{variable_label(factor)} is a category: a level's column is 1 in its rows and 0 elsewhere"
-        if factor in terms.contrasted:
+        if kind := factor.function.contrasts:
+            note = f"{variable_label(factor)} is a category, whose levels each have a row of {kind} contrasts"
+        elif factor in terms.contrasted:
             note += f", and the baseline, {design.levels[factor.text].baseline}, is what the others are measured from"
         yield f"{note}."
     if len(terms.factors) > _MOST_FACTORS:

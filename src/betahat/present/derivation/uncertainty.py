@@ -14,8 +14,9 @@ from betahat.core.distributions import t_critical
 from betahat.core.folds import quietly
 from betahat.errors import BetahatError
 from betahat.fitting.new_rows import NewRows
-from betahat.formatting import counted, interval, number
+from betahat.formatting import counted, interval, number, p_phrase, percent
 from betahat.inference.intervals import Intervals, original_scale
+from betahat.present.curve_words import basis_terms
 from betahat.present.derivation.context import Context
 from betahat.present.derivation.figures import base, figure, operand, result, root, signed_sum
 from betahat.present.document import Paragraph
@@ -73,7 +74,8 @@ def error_step(page: Context) -> None:
     if page.is_robust:
         _robust_errors(page)
     if usable := [j for j in page.shown if np.isfinite(page.se[j])]:
-        _interval(page, next((j for j in usable if not page.is_intercept(j)), usable[0]))
+        plain = [j for j in usable if page.model.design.coefficients[j].term not in ((), *basis_terms(model))]
+        _interval(page, (plain or usable)[0])
 
 
 def _classical_errors(page: Context) -> None:
@@ -131,6 +133,17 @@ def _interval(page: Context, column: int) -> None:
     values = figure(df) if df == int(df) else number(df, 3), row["term"], interval(row["low"], row["high"])
     page.say(f"{words} # degrees of freedom.{normal} For #, it runs from #:", *values)
     page.show("# ± t × SE(#) = # ± # × #", b, b, page.coefficient(column), figure(t), figure(row["se"]))
+    page.record(t=row["t"], p=row["p"])
+    page.say("To ask whether the true coefficient could be 0, count the standard errors that lie between it and 0:")
+    page.show(
+        r"t = \frac{#}{SE(#)} = \frac{#}{#} = #", b, b, page.coefficient(column), figure(row["se"]), figure(row["t"])
+    )
+    chance = "less than 0.01%" if row["p"] < 1e-4 else percent(row["p"], 2)
+    verdict = (
+        "below 0.05, so the interval leaves out 0" if row["p"] < 0.05 else "not below 0.05, so the interval holds 0"
+    )
+    words = "If it were 0, that distribution would give a $t$ so far out, on either side, in # of samples."
+    page.say(f"{words} That share is the p-value: #. It is #.", chance, p_phrase(row["p"]), verdict)
 
 
 def prediction_step(page: Context, new: Source, intervals: Intervals) -> None:

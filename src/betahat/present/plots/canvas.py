@@ -15,6 +15,8 @@ from betahat.present.document import visible
 
 # Okabe and Ito's colours, which stay distinct under every common kind of colour blindness.
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
+COLOURS = BLUE, VERMILION, GREEN, PURPLE, "#E69F00", "#56B4E9", "#000000"
+MARKERS = "osD^v"
 INK, GREY, RULE, DOTS = "#1C2430", "#5D6877", "#E4E8ED", "#4F6D8A"
 PANEL = 4.3, 3.4  # inches
 SMALL = 8.5  # points

@@ -12,7 +12,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from betahat.columns import Chunk, Column, Labels, labels_of, level_text, take
 from betahat.core.block import Array
 from betahat.errors import BetahatError
-from betahat.formula.syntax import unwrapped
+from betahat.formula.tree import unwrapped
 from betahat.present.plots import canvas
 from betahat.present.plots.canvas import BLUE, GREEN, PANEL, PURPLE, VERMILION, Picture, short
 from betahat.present.plots.scatter import sample_note, scatter, smoothed, trend

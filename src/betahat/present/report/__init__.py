@@ -3,7 +3,10 @@
 import os
 import re
 from base64 import b64encode
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,19 +16,24 @@ from markupsafe import Markup
 from betahat import __version__, output
 from betahat.checks.findings import Remedy
 from betahat.errors import BetahatError
+from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
 from betahat.formatting import number, share
+from betahat.inference.curves import curves_of
 from betahat.inference.intervals import Intervals
+from betahat.inference.margins import Rows
 from betahat.present.account import rows_line
 from betahat.present.commands import python_lines, shell_lines
 from betahat.present.derivation import derive
 from betahat.present.document import Code, Heading, Paragraph, Part, visible
 from betahat.present.page import Page
+from betahat.present.paper import shown_names
 from betahat.present.plots.canvas import Picture, finished
 from betahat.present.plots.check_panels import PANELS, badge, check_picture
 from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
+from betahat.present.plots.means import means_picture
 from betahat.present.plots.predictors import fit_picture, partial_names, partial_picture
 from betahat.present.predictions import predictions
 from betahat.present.summary import coefficient_parts, fitted_equation, notes, quality_lines
@@ -76,7 +84,7 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
     model, statuses = checks.model, {verdict.status for verdict in checks.values()}
     intervals = checks.diagnostics.intervals()
     partials = partial_names(checks, _MOST_PARTIALS) if model.terms and len(model.terms.predictors) > 1 else []
-    along = event_picture if event_term(model) else coefficient_picture
+    rows = partial(DataPass, model, checks.diagnostics.source.reopened())
     loss = _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked") if model.rank else None
     return {
         "version": __version__,
@@ -98,15 +106,23 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "predictions": [] if new is None else _predictions(intervals, new),
         "fit_images": [
             _image(fit_picture(checks, _HALF_WIDTH), "The data with the fit and its two bands"),
-            *([_image(along(model, _HALF_WIDTH), "The coefficients with their intervals")] if model.names else ()),
+            *_estimate_images(model, rows),
         ],
         "partial_images": [_image(partial_picture(checks, [own]), f"Partial residuals for {own}") for own in partials],
         "all_partials": len(partials) == len(model.terms.predictors),
         "loss_image": loss,
-        "steps": derive(model, DataPass(model, checks.diagnostics.source.reopened()), new, intervals).steps
-        if model.names
-        else [],
+        "steps": derive(model, rows(), new, intervals).steps if model.names else [],
     }
+
+
+def _estimate_images(model: Model, rows: Rows) -> Iterator[Image]:
+    if set(shown_names([model])) - ({"Intercept"} if model.terms else set()):
+        figure = event_picture(model, _HALF_WIDTH) if event_term(model) else coefficient_picture([model], _HALF_WIDTH)
+        yield _image(figure, "The coefficients with their intervals")
+    for curve in curves_of(model)[:_MOST_PARTIALS] if len(model.terms.predictors) > 1 else ():
+        with suppress(BetahatError):  # a partner may have too many levels to draw
+            figure = means_picture("curve", model, rows, [curve.name, *curve.partners[:1]], _HALF_WIDTH)
+            yield _image(figure, f"The curve of {curve.name}")
 
 
 def _card(checks: Checks, name: str) -> Card:

@@ -1,0 +1,145 @@
+"""The commands that say what a model means: slopes, means and contrasts."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+import betahat as bh
+from betahat.cli.options import (
+    ConfidenceLevel,
+    DataAndFormula,
+    Fitting,
+    Json,
+    Reading,
+    data_and_formula,
+    named_values,
+    text,
+    with_groups,
+)
+from betahat.cli.writing import account_entries, print_json, show, write_tables
+from betahat.output import TABLE_ENDINGS, check_ending
+
+Of = Annotated[list[str] | None, text("PREDICTOR", "A predictor. Give it again for more.")]
+By = Annotated[list[str] | None, text("PREDICTOR", "Give them for each of its levels.")]
+HeldAt = Annotated[list[str] | None, text("NAME=VALUES", "Hold a predictor at values, such as age=30,60.")]
+Observed = Annotated[bool, typer.Option("--observed", help="Average over the rows, not over levels equally.")]
+_METHODS = {
+    "tukey": "Tukey's method",
+    "sidak": "Šidák's method",
+    "holm": "Holm's method, and intervals by Bonferroni's",
+}
+
+
+@dataclass
+class Answer:
+    level: ConfidenceLevel = 0.95
+    out: Annotated[str | None, text("FILE", "Write the table, as CSV or Parquet.")] = None
+    as_json: Json = False
+
+    def give(
+        self, words: list[str], fitting: Fitting, reading: Reading, name: str, *remarks: str, **options: Any
+    ) -> None:
+        """Of the method of a fit that has this name."""
+        from betahat.fit import analysis_of
+        from betahat.present.account import account
+        from betahat.present.document import Paragraph
+        from betahat.present.tables import estimate_parts
+
+        data, formula = data_and_formula(words)
+        check_ending(self.out or "", "A table", TABLE_ENDINGS)
+        with fitting.keywords(source := reading.open(data)) as keywords:
+            fit = bh.ols(formula, source, **keywords)
+            table, model = getattr(fit, name)(level=self.level, **options), analysis_of(fit).model
+        if self.out:
+            write_tables([table.to_dict()], self.out, source.paths)
+        if self.as_json:
+            return print_json(
+                {name: table.to_dicts(), "cov": fit.cov, **account_entries(model.design, model.counts, fit.notes)}
+            )
+        lines = [*remarks, f"Standard errors: {model.covariance.label}."]
+        lines += ["A dash stands for what the data cannot tell."] * table["se"].is_nan().any()
+        lines += account(model.design, model.counts, with_baselines=False)
+        parts = estimate_parts(f"{name.capitalize()} of {model.response}", table.to_dicts(), self.level)
+        show([*parts, *(Paragraph(line, "quiet") for line in lines)])
+
+
+def _held(words: list[str] | None) -> dict[str, list[str]]:
+    return {
+        name: [value.strip() for value in values.split(",")] for name, values in named_values(words, "--at").items()
+    }
+
+
+def _averaging(observed: bool) -> tuple[str, str]:
+    if observed:
+        return "observed", "Other predictors are as the rows have them."
+    return "equal", "Other numbers are at their means, and other levels count equally."
+
+
+@with_groups
+def slopes(
+    words: DataAndFormula,
+    of: Of = None,
+    by: By = None,
+    at: HeldAt = None,
+    *,
+    answer: Answer,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Give each predictor's average effect, through any powers, splines and interactions.
+
+    \b
+    Example:
+      betahat slopes sales.csv "price ~ ns(sq_ft, df=3)*type" --of sq_ft --by type
+    """
+    answer.give(
+        words, fitting, reading, "slopes", "Each is an average over the rows.", of=of or None, by=by, at=_held(at)
+    )
+
+
+@with_groups
+def means(
+    words: DataAndFormula,
+    of: Of = None,
+    at: HeldAt = None,
+    observed: Observed = False,
+    *,
+    answer: Answer,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Give the model's mean for each level of a factor, with the other predictors held alike.
+
+    \b
+    Example:
+      betahat means sales.csv "price ~ sq_ft*type" --of type --at sq_ft=800,1200
+    """
+    weights, remark = _averaging(observed)
+    answer.give(words, fitting, reading, "means", remark, of=of, at=_held(at), weights=weights)
+
+
+@with_groups
+def contrasts(
+    words: DataAndFormula,
+    of: Annotated[list[str], text("PREDICTOR", "The factor whose levels to compare. Give it again for cells.")],
+    by: By = None,
+    against: Annotated[list[str] | None, text("LEVEL", "Compare the others with this one only.")] = None,
+    adjust: Annotated[str, text("METHOD", "tukey (the default), holm or none.")] = "tukey",
+    at: HeldAt = None,
+    observed: Observed = False,
+    *,
+    answer: Answer,
+    fitting: Fitting,
+    reading: Reading,
+) -> None:
+    """Compare the levels of a factor in pairs, allowing for the number of comparisons.
+
+    \b
+    Example:
+      betahat contrasts sales.csv "price ~ sq_ft + type" --of type
+    """
+    (weights, remark), method = _averaging(observed), _METHODS.get("sidak" if against and adjust == "tukey" else adjust)
+    adjusted = f"Several comparisons are allowed for by {method}." if method else "Nothing is adjusted."
+    options = {"of": of, "by": by, "against": against or None, "adjust": adjust, "at": _held(at), "weights": weights}
+    answer.give(words, fitting, reading, "contrasts", remark, adjusted, **options)
