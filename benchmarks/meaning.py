@@ -10,10 +10,10 @@ import betahat as bh
 from benchmarks.problems import arrays, columns
 from benchmarks.timing import duration, header, ratio, row, seconds
 
-CURVED = "y ~ x1*x2 + x3 + I(x3**2) + x4 + x5"
+CURVED = "y ~ x1*x2 + x3 + I(x3**2) + x4 + x0"
 MARGINALEFFECTS = f"""
 import time, numpy as np, pandas as pd, statsmodels.formula.api as smf, marginaleffects
-data = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 6)), columns=["y", "x1", "x2", "x3", "x4", "x5"])
+data = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 6)), columns=["y", "x1", "x2", "x3", "x4", "x0"])
 fit, times = smf.ols({CURVED!r}, data).fit(), []
 for _ in range(4):
     start = time.perf_counter(); marginaleffects.avg_slopes(fit); times.append(time.perf_counter() - start)
@@ -31,7 +31,7 @@ def main():
         theirs = float(subprocess.check_output(command, env=environment, text=True))
         work = "`slopes()` of 5 predictors, 100,000 rows"
         row(work, duration(ours), "marginaleffects", duration(theirs), ratio(theirs, ours), "30×", "100×")
-    data, splines = pd.DataFrame(columns(*arrays(1_000_000, 3))), "y ~ bs(x1, df=5) + bs(x2, df=5) + bs(x3, df=5)"
+    data, splines = pd.DataFrame(columns(*arrays(1_000_000, 3))), "y ~ bs(x1, df=5) + bs(x2, df=5) + bs(x0, df=5)"
     ours, theirs = (
         seconds(call) for call in (lambda: bh.ols(splines, data).se, lambda: smf.ols(splines, data).fit().bse)
     )

@@ -57,6 +57,20 @@ def test_answers_equal_the_local_ones(client, frame, remote, options):
     assert_same_fit(bh.ols(FORMULA, remote, client=client, **options), bh.ols(FORMULA, frame, **options))
 
 
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + z | firm + g", {"cluster": "firm", "weights": "w"}),
+        ("y ~ lag(x) + diff(z) | firm", {"unit": "firm", "cov": "HAC"}),
+        ("y ~ lag(x) + ns(z, df=3)*g", {"subset": "firm > 3 & g != 'a'", "weights": "1/w"}),
+    ],
+)
+def test_panels_and_expressions_equal_the_local_ones(client, frame, remote, formula, options):
+    there, here = bh.ols(formula, remote, client=client, **options), bh.ols(formula, frame, **options)
+    assert_same_fit(there, here)
+    np.testing.assert_allclose(there.slopes()["se"], here.slopes()["se"])
+
+
 def test_checks_residuals_and_groups_equal_the_local_ones(client, frame, remote):
     fit, local = bh.ols(FORMULA, remote, client=client), bh.ols(FORMULA, frame)
     assert [(c.status, c.message) for c in fit.check().values()] == [

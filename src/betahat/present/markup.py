@@ -164,7 +164,8 @@ def _latex_for_paper(grid: Grid) -> str:
             lines += [r"\hline"] * (place in (-1, *grid.rules))
             cells = (_latex_cell(row[own], widths[own]) for own in group)
             lines.append(" & ".join((_stacked(row[0], max(room, 14), "l"), *cells)) + r" \\")
-        start = rf"\noindent{{{size}\def\arraystretch{{1.15}}\setlength{{\tabcolsep}}{{4pt}}\begin{{tabular}}{{@{{}}l{'r@{}l' * len(group)}@{{}}}}"
+        start = r"\noindent{" + size + r"\def\arraystretch{1.15}\setlength{\tabcolsep}{4pt}"
+        start += r"\begin{tabular}{@{}l" + "r@{}l" * len(group) + "@{}}"
         tables.append("\n".join((start, *lines, r"\hline", r"\end{tabular}}\smallskip")))
     return "\n\n".join(tables)
 

@@ -18,7 +18,7 @@ from betahat.sources.combined import Attached, attach
 from betahat.sources.containers.python_columns import as_array, library_of
 from betahat.sources.frames import open_matrices, response_names
 from betahat.sources.memory import Frame
-from betahat.sources.on_dask import OnDask
+from betahat.sources.on_dask import OnDask, Piece
 
 _EXAMPLE_ROWS = 1000
 
@@ -37,7 +37,7 @@ class _Collection(OnDask):
     def _partitions(self, request: Request) -> list[Any]:
         """Each as a delayed source."""
 
-    def attached(self, extra: Mapping[str, Any]) -> Source:
+    def _with_arrays(self, extra: Mapping[str, Any]) -> Source:
         joined, arrays = copy.copy(self), {name: _with_known_length(values) for name, values in extra.items()}
         joined.extra = {**self.extra, **arrays}
         examples = {name: _example_of(array) for name, array in arrays.items()}
@@ -45,12 +45,14 @@ class _Collection(OnDask):
         joined.names = joined.example.names
         return joined
 
-    def _pieces(self, request: Request) -> list[tuple[Any, int]]:
+    def _pieces(self, request: Request) -> list[Piece]:
         pieces = self._partitions(request)
         for name in set(request.names) & set(self.extra):
             blocks = _blocks(name, self.extra[name], self.lengths)
             pieces = [dask.delayed(attach)(piece, {name: block}) for piece, block in zip(pieces, blocks, strict=True)]
-        return list(zip(pieces, accumulate(self.lengths, initial=0), strict=False))
+        return [
+            Piece(own, first, first) for own, first in zip(pieces, accumulate(self.lengths, initial=0), strict=False)
+        ]
 
 
 class DaskFrame(_Collection):
@@ -64,7 +66,7 @@ class DaskFrame(_Collection):
         super().__init__(_opened(self.frame.partitions[0].compute() if has_objects else self.frame._meta_nonempty))
         self.ordered = not _is_shuffled(self.frame)
 
-    def attached(self, extra: Mapping[str, Any]) -> Source:
+    def _with_arrays(self, extra: Mapping[str, Any]) -> Source:
         """Series of the same query join it, since a shuffle run twice may order its rows in two ways."""
         import dask.dataframe
         from dask.dataframe.dask_expr._expr import are_co_aligned
@@ -75,7 +77,7 @@ class DaskFrame(_Collection):
         others = {**self.extra, **{name: values for name, values in extra.items() if name not in own}}
         if others:
             joined.require_order(f"Matching {next(iter(others)).strip('()')} to the rows by position")
-        return _Collection.attached(joined, others)  # type: ignore[arg-type]
+        return _Collection._with_arrays(joined, others)  # type: ignore[arg-type]
 
     @cached_property
     def lengths(self) -> Sequence[int]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, Column, Labels, Request, by_code, is_missing, labels_of, level_text, take
+from betahat.columns import MISSING, PLAIN, Column, Labels, Request, by_code, is_missing, labels_of, level_text, take
 from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.formula.syntax import lag_of
@@ -70,8 +70,8 @@ class Timeline(NamedTuple):
         found[order] = order[keys[order].searchsorted(keys[order] - periods).clip(max=len(keys) - 1)]
         return np.where((keys[found] == keys - periods) & (self.series[found] == self.series), found, MISSING)
 
-    def columns(self) -> dict[str, Array]:
-        return {SERIES: self.series, PERIOD: self.periods}
+    def columns(self) -> dict[str, Values]:
+        return {SERIES: Values(PLAIN["number"], self.series), PERIOD: Values(PLAIN["number"], self.periods)}
 
 
 def with_lags(source: Source, names: Sequence[str], timeline: Timeline | None) -> Source:
