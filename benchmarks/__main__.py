@@ -8,7 +8,7 @@ from benchmarks.timing import machine
 from betahat.core.kernels.machine_code import KERNELS
 
 TIMINGS = ("fitting", "cold", "inference", "scale", "panels", "meaning", "sweep")
-OTHERS = ("billion", "accuracy", "aa_tests", "calibration", "diagnoses", "honesty")
+OTHERS = ("billion", "accuracy", "aa_tests", "calibration", "diagnoses", "honesty", "quality")
 
 if __name__ == "__main__":
     names, sys.argv[1:] = sys.argv[1:] or TIMINGS, []

@@ -17,6 +17,7 @@ class Problem(NamedTuple):
     name: str
     formula: str
     data: pd.DataFrame  # the response is its first column
+    original: str  # the response's name in the set
 
     @property
     def response(self):
@@ -53,7 +54,7 @@ def _problem(name, frame, fewest_rows, most_rows):
         return None
     terms = (f"C({name})" if own in factors else name for name, own in zip(data.columns[1:], chosen, strict=True))
     rows = np.sort(rng.permutation(len(data))[:most_rows])
-    return Problem(name, f"y ~ {' + '.join(terms)}", data.iloc[rows].reset_index(drop=True))
+    return Problem(name, f"y ~ {' + '.join(terms)}", data.iloc[rows].reset_index(drop=True), response)
 
 
 def problems(count, fewest_rows, most_rows, half=1) -> Iterator[Problem]:
@@ -65,3 +66,10 @@ def problems(count, fewest_rows, most_rows, half=1) -> Iterator[Problem]:
         if count and (frame := load(name)) is not None and (found := _problem(name, frame, fewest_rows, most_rows)):
             count -= 1
             yield found
+
+
+def tables(count, half=1):
+    """Whole sets, each with a measured column to predict."""
+    for problem in problems(count, 60, 6000, half):
+        frame = load(problem.name).replace([np.inf, -np.inf], np.nan)
+        yield problem.name, frame, problem.original

@@ -13,6 +13,7 @@ from betahat import forks as forks  # it must be loaded before any fork
 from betahat.errors import BetahatError
 
 if TYPE_CHECKING:
+    from betahat.choosing import auto
     from betahat.comparison import compare
     from betahat.experiments import effect
     from betahat.fit import Fit, load
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
     from betahat.sources.opening import read
 
 __version__ = "0.1.0"
-__all__ = ["BetahatError", "Fit", "compare", "effect", "load", "ols", "ols_by", "read"]
+__all__ = ["BetahatError", "Fit", "auto", "compare", "effect", "load", "ols", "ols_by", "read"]
 
 # Each name loads its module when first used, so that `betahat --version` and small fits start quickly.
 _HOMES = {
     "Fit": "fit",
+    "auto": "choosing",
     "compare": "comparison",
     "effect": "experiments",
     "load": "fit",

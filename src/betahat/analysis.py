@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -32,6 +32,7 @@ from betahat.sources.memory import copy_of
 if TYPE_CHECKING:
     from betahat.checks.diagnostics import Diagnostics
     from betahat.checks.ranges import ErrorPattern
+    from betahat.predicting.validation import Chooser, CrossValidation
 
 
 def _no_rows(feature: str) -> BetahatError:
@@ -48,8 +49,10 @@ class Analysis:
     source: Source | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # the keywords that `ols` was given
     whole: Source | None = None  # the data as it was given, with the columns that the model does not use
+    chooser: Chooser | None = None  # if the formula was searched for
     _sample: Reservoir | None = None
     _pattern: ErrorPattern | None = None
+    _validations: dict[tuple[Any, int], CrossValidation] = field(default_factory=dict)
 
     def completed(self, sample: Reservoir | None) -> Analysis:
         """With its covariance, and a copy of the columns used if they are small, so that later edits do not matter."""
@@ -77,6 +80,32 @@ class Analysis:
             raise BetahatError(f"{feature} is for one response at a time. Fit the one you want, as in ols(X, Y[:, 0]).")
         return self.model
 
+    def plain(self, feature: str) -> Model:
+        """The model, for a feature that rests on least squares alone."""
+        if self.model.penalty is not None:
+            raise BetahatError(
+                f"{feature} does not apply to a ridge fit, whose coefficients are shrunk. "
+                "Use cross_validate() to judge it, or fit the formula without ridge=."
+            )
+        return self.single(feature)
+
+    def validated(self, folds: Any = 10, seed: int = 0) -> CrossValidation:
+        """The default run also gives a ridge fit its ranges."""
+        from betahat.predicting.partition import partition
+        from betahat.predicting.validation import held_out, pattern_of, summarised
+
+        model, rows = self.single("cross_validate()"), self.rows("cross_validate()", in_order=True)
+        if not isinstance(folds, Hashable) or (folds, seed) not in self._validations:
+            if rows.source.may_change:
+                rows.verify()
+            whole = self.whole and self.whole.reopened()
+            dealt, pattern = partition(rows, whole, folds, seed), ErrorPattern() if model.penalty else self.pattern
+            held = held_out(model, whole if self.chooser and whole else rows.source, dealt, pattern, self.chooser)
+            self._validations[folds, seed] = summarised(model, held, dealt)
+            if model.penalty and self._pattern is None and (self.chooser or (folds, seed) == (10, 0)):
+                self._pattern = pattern_of(model, held)
+        return self._validations[folds, seed]
+
     def rows(self, feature: str, in_order: bool = False) -> DataPass:
         """A handle for another pass over the fitted rows, which `feature` needs."""
         if self.source is None:
@@ -93,17 +122,24 @@ class Analysis:
     def diagnostics(self) -> Diagnostics:
         from betahat.checks.diagnostics import Diagnostics
 
-        return Diagnostics(
-            self.single("check()"), self.rows("check()").source, self.whole, self.options, self.intervals
-        )
+        model, source = self.single("check()"), self.rows("check()").source
+        if model.penalty is not None:  # the assumptions are those of the terms, whatever the penalty
+            plain, sample = fit_sampled(model.spec._replace(ridge=None, keeps_levels=True), source)
+            unpenalised = Analysis(plain, CovSpec(), self.as_pandas, self.positional, self.whole, self.options)
+            return unpenalised.completed(sample).diagnostics
+        return Diagnostics(model, source, self.whole, self.options, self.intervals)
 
     @property
     def pattern(self) -> ErrorPattern:
         """Learned from the sample when first needed. A model that has lost its rows without one has the textbook's."""
-        from betahat.checks.ranges import ErrorPattern, error_pattern
+        from betahat.checks.ranges import LOST_PATTERN, error_pattern
 
+        can_learn = self.source is not None and self.model.responses == 1
+        if self._pattern is None and self.model.penalty is not None:
+            if can_learn and self.model.counts.used > 1:
+                self.validated()
+            return self._pattern or LOST_PATTERN
         if self._pattern is None:
-            can_learn = self.source is not None and self.model.responses == 1
             self._pattern = quietly(error_pattern, self.model, self.sample()) if can_learn else ErrorPattern()
         return self._pattern
 
@@ -122,6 +158,8 @@ class Analysis:
         return with_fitted_expressions(source, self.model.spec, for_update=False)
 
     def with_more_rows(self, more: Source) -> Analysis:
+        if self.chooser is not None:
+            raise BetahatError("update() would keep terms that the old rows chose. Run auto on all the rows.")
         if PERIOD in self.model.terms.placing:
             raise BetahatError("update() cannot place new rows in time among the old. Fit again on all the rows.")
         if lags := [name for name in self.model.terms.fit_request.names if lag_of(name)[1] and not more.has(name)]:

@@ -102,13 +102,16 @@ def compare(
 
 def _comparable(models: Sequence[Model]) -> list[bool]:
     """The largest set of two or more whose likelihoods are those of the same numbers."""
-    alike = ([a.terms.responses == b.terms.responses and same_rows(a, b) for b in models] for a in models)
+    alike = (
+        [a.terms.responses == b.terms.responses and not (a.penalty or b.penalty) and same_rows(a, b) for b in models]
+        for a in models
+    )
     return largest if sum(largest := max(alike, key=sum)) >= min(len(models), 2) else [False] * len(models)
 
 
 def _tested(first: Analysis, second: Analysis) -> FTest | None:
     a, b = first.model, second.model
-    if a.terms.responses[0] != b.terms.responses[0] or not same_rows(a, b):
+    if a.terms.responses[0] != b.terms.responses[0] or a.penalty or b.penalty or not same_rows(a, b):
         return None
     small, large = sorted((first, second), key=lambda analysis: analysis.model.rank)
     return nested_test(small.model, large.model, large.source)

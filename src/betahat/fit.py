@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from betahat.inference.margins import MeanWeights
     from betahat.inference.multiplicity import Adjustment
     from betahat.inference.settings import At, Names
+    from betahat.predicting.validation import CrossValidation
     from betahat.present.derivation import Derivation
     from betahat.present.page import Page
     from betahat.present.verdicts import Checks
@@ -89,7 +90,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         return make_table(columns, self._analysis.as_pandas)
 
     def _per_row(self, feature: str, columns_of: Callable[[DataPass], Mapping[str, Any]]) -> AnyTable:
-        self._analysis.single(feature)
+        self._analysis.plain(feature)
         rows = self._analysis.rows(feature, in_order=True)
         return make_table(columns_of(rows), self._analysis.as_pandas, rows.source.pandas_index)
 
@@ -101,6 +102,17 @@ class Fit(Generic[AnyTable, PerResponse]):
     def formula(self) -> str:
         """The formula as it was given; for arrays, `y ~ .`."""
         return self._model.spec.formula
+
+    @property
+    def ridge(self) -> PerResponse:
+        """The penalty that was used; 0 in a plain fit."""
+        penalty = self._model.penalty
+        return self._per_response(np.zeros(self._model.responses) if penalty is None else penalty.values.copy())
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords with which `ols(fit.formula, data)` gives this fit; none for a loaded model."""
+        return dict(self._analysis.options)
 
     @property
     def names(self) -> list[str]:
@@ -267,7 +279,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         from betahat.inference.hypotheses import test_hypothesis
         from betahat.present.tables import ShownTest
 
-        return ShownTest(**vars(test_hypothesis(self._analysis.single("test()"), hypothesis, level)))
+        return ShownTest(**vars(test_hypothesis(self._analysis.plain("test()"), hypothesis, level)))
 
     def _margins(self, feature: str) -> tuple[Model, Callable[[], DataPass]]:
         return self._analysis.single(feature), partial(self._analysis.rows, feature)
@@ -321,15 +333,15 @@ class Fit(Generic[AnyTable, PerResponse]):
         Type 1 tests each term after those before it, type 2 after all that do not contain it, and type 3 after
         all the others, as if every factor had sum contrasts.
         """
-        return self._table(anova_columns(self._analysis.single("anova()"), type))
+        return self._table(anova_columns(self._analysis.plain("anova()"), type))
 
     def vif(self) -> AnyTable:
         """Generalised variance inflation per term: `gvif`, `df`, and `gvif_adjusted`, by which its intervals widen."""
-        return self._table(vif_columns(self._model))
+        return self._table(vif_columns(self._analysis.plain("vif()") if self._model.penalty else self._model))
 
     def sse_at(self, coefficients: Mapping[str, float] | ArrayLike) -> float:
         """The (weighted) sum of squared residuals at any coefficients, given in the order of `names` or as a dict."""
-        model = self._analysis.single("sse_at()")
+        model = self._analysis.plain("sse_at()")
         tried = model.coef[:, 0].copy()
         try:
             if hasattr(coefficients, "items"):
@@ -355,8 +367,18 @@ class Fit(Generic[AnyTable, PerResponse]):
 
     def press(self) -> float:
         """The sum of squared errors in predicting each row from the others; infinite if some row has leverage 1."""
-        self._analysis.single("press()")
+        self._analysis.plain("press()")
         return press(self._analysis.rows("press()"))
+
+    def cross_validate(self, folds: int | str = 10, seed: int = 0) -> CrossValidation:
+        """The error on rows left out, in the response's own units: `rmse`, `mae`, `r2`, `coverage` and `predictions`.
+
+        Clusters stay together, and with `time=` each fold is predicted from earlier ones. `folds` may name a column.
+        For a fit from `auto`, the search is run again for each fold.
+        """
+        from betahat.present.tables import ShownValidation
+
+        return ShownValidation(**vars(self._analysis.validated(folds, seed)))
 
     def predict(self, new: object = None, unknown: Unknown = "error") -> Floats:
         """A prediction per row of `new`, on the scale of the formula's left side. Without `new`, the fitted values.
@@ -382,8 +404,9 @@ class Fit(Generic[AnyTable, PerResponse]):
         `kind="prediction"` bounds one more observation, and `"mean"` their average. A range follows the size and
         shape of the residuals where they show a pattern; `spread="constant"` gives the textbook's regardless.
         A weighted fit takes each new row's weight from the same column, or from `weights`. If the left side is a
-        logarithm or square root, `median`, `median_low` and `median_high` are in the response's own units.
-        If some row has no prediction or an impossible one, or with `unknown="missing"`, a last column, `note`, says so.
+        logarithm or square root, `median`, `median_low`, `median_high` and `mean` are in the response's own units.
+        If some row has no prediction, an impossible one or a value that was assumed, or with `unknown="missing"`,
+        a last column, `note`, says so.
         """
         analysis = self._analysis
         analysis.single("predict_interval()")
@@ -412,7 +435,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         from betahat.present.verdicts import verdict_parts
 
         page = self._page(level)
-        if self._analysis.source is not None and self._model.responses == 1:
+        if self._analysis.source is not None and self._model.responses == 1 and self._model.penalty is None:
             page.parts += verdict_parts(self.check())
         return page
 
@@ -426,7 +449,7 @@ class Fit(Generic[AnyTable, PerResponse]):
         """The derivation of this fit from its own numbers, with the prediction for one new row worked out if given."""
         from betahat.present.derivation import derive
 
-        analysis, model = self._analysis, self._analysis.single("explain()")
+        analysis, model = self._analysis, self._analysis.plain("explain()")
         rows = None if analysis.source is None else analysis.rows("explain()")
         if predict is None:
             return derive(model, rows, None, None)

@@ -2,6 +2,7 @@
 
 MOST_COLUMNS = 10_000  # of the design, counting a column for every level of a factor
 MOST_COLUMNS_PAST_ROWS = 4_000  # where there are more columns than rows
+MOST_RIDGE_COLUMNS = 20_000
 MOST_FORMULA_LENGTH = 200_000
 MOST_NESTING = 40
 MOST_DEGREE = 30  # of poly(), and of crossing with ^
@@ -15,3 +16,8 @@ MOST_GROUP_SUMS = 50_000_000  # the groups of ols_by, times the square of their 
 MOST_CLUSTER_SUMS = 100_000_000  # that CR2 keeps
 MOST_ESTIMATE_CELLS = 50_000_000  # the rows of a table of slopes, means or contrasts, times the coefficients
 MOST_COPIED_VALUES = 1_000_000  # a fit keeps its own copy of fewer than this, and only a handle on more
+MOST_SEARCHED_COLUMNS = 1_000  # of the data, for `auto`
+
+
+def most_columns(ridge: object) -> int:
+    return MOST_COLUMNS if ridge is None else MOST_RIDGE_COLUMNS

@@ -22,7 +22,7 @@ from betahat.core.folds import quietly
 from betahat.core.moments import Moments
 from betahat.core.solving import Solution
 from betahat.errors import BetahatError
-from betahat.fitting.model import Covariance, Model
+from betahat.fitting.model import Covariance, Model, Penalty
 from betahat.fitting.new_rows import predict
 from betahat.fitting.sufficient_stats import Counts
 from betahat.formula.design import Design
@@ -55,7 +55,8 @@ class _Record:
 
 
 _SPEC = _Record(
-    "formula types dot responses weights frequency clusters indexes constants remarks time unit subset clock"
+    "formula types dot responses weights frequency clusters indexes constants remarks "
+    "time unit subset ridge limits is_standardised clock"
 )
 _TYPE = _Record("kind zone notation missing not_missing remark")
 _ZONE = _Record("name starts offsets")
@@ -77,7 +78,7 @@ _BLOCKS = _Record("dense cross sparse factors")
 _TEST = _Record("f df df_resid")
 _SPREAD = _Record(
     "scale df variables knots heights factors ratios most_relative tail_levels tail_knots tail_ratios "
-    "least is_share most_leverage"
+    "least is_share most_leverage smearing"
 )
 
 
@@ -178,7 +179,7 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
     kinds, moments = dict(body["spec"]["kinds"]), body["moments"]
     types = [(name, _stored_type(ColumnType(kind, UTC if kind == "date" else None))) for name, kind in kinds.items()]
     spec = body["spec"] | {"types": types, "indexes": (), "constants": (), "remarks": ()}
-    spec |= dict.fromkeys(("time", "unit", "subset", "clock"))
+    spec |= dict.fromkeys(("time", "unit", "subset", "ridge", "limits", "clock")) | {"is_standardised": True}
     for name, level in terms_of(_spec(spec)).level_tests:
         if kinds[name] == "boolean" and level not in ("True", "False"):
             fault = f"The release that fitted this model never found {name} equal to any text."
@@ -197,7 +198,7 @@ def _from_version_1(body: dict[str, Any]) -> dict[str, Any]:
         "cov": body["cov"] | {"is_default": False},
         "counts": body["counts"] | {"singletons": 0, "outside": 0},
     }
-    body |= {"design": body["design"] | {"referenced": ()}, "effects": None}
+    body |= {"design": body["design"] | {"referenced": ()}, "effects": None, "penalty": None}
     return body | {"spec": spec, "moments": moments, "spread": spread, "covariances": covariances}
 
 
@@ -254,6 +255,7 @@ def _body(analysis: Analysis) -> dict[str, Any]:
         "moments": _stored_moments(model.moments),
         "effects": _stored_effects(model),
         "solution": _SOLUTION.stored(model.solution),
+        "penalty": model.penalty and model.penalty._asdict(),
         "error": model.error,
         "cov": _COV.stored(analysis.cov),
         "covariances": list(map(_COVARIANCE.stored, model.robust or [model.classical])),
@@ -276,12 +278,19 @@ def _analysis(body: dict[str, Any]) -> Analysis:
         raise ValueError("the coefficients are not the formula's")
     moments = Moments(design.layout, **_MOMENTS.fields(body["moments"]))
     counts = Counts(**_COUNTS.fields(body["counts"]))._replace(missing=dict(body["counts"]["missing"]))
-    robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if own["kind"] != "classical"]
+    robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if own["kind"] in COV_KINDS[2:]]
     if robust and robust[0].kind == "CR2":
         for own, test in zip(robust, body["model_tests"], strict=True):
             own.model_test = FTest(float(test["f"]), int(test["df"]), float(test["df_resid"]))
     model = Model(
-        design, moments, counts, Solution(**_SOLUTION.fields(body["solution"])), float(body["error"]), robust, raw
+        design,
+        moments,
+        counts,
+        Solution(**_SOLUTION.fields(body["solution"])),
+        float(body["error"]),
+        robust,
+        raw,
+        body["penalty"] and Penalty(**body["penalty"]),
     )
     as_pandas, pattern = bool(body["as_pandas"] and find_spec("pandas")), ErrorPattern(**_SPREAD.fields(body["spread"]))
     return Analysis(model, cov, as_pandas, bool(body["positional"])).with_pattern(pattern)
@@ -294,15 +303,16 @@ def _check_whole(analysis: Analysis) -> None:
     count, chosen, rank, each = len(model.names), len(model.design.selection.chosen), model.rank, model.covariances
     shapes: list[tuple[tuple[int, ...], Sequence[Any]]] = [
         ((), [solution.centred, solution.rank]),
-        ((layout.regressors, layout.width), [moments.products]),
+        ((1 if model.penalty and moments.is_thin else layout.regressors, layout.width), [moments.products]),
         ((layout.width,), [moments.shift, moments.magnitude, solution.shift]),
         ((1 + layout.inputs,), [moments.low, moments.high, moments.checksum]),
         ((layout.responses,), [moments.squares, solution.sse, solution.total, np.empty(len(each))]),
         ((count,), [solution.unit_se, *(own.unit_se for own in each), *(own.df for own in each)]),
         ((rank, rank), [value for own in each for value in (own.meat, own.unseen) if value is not None]),
         ((count, layout.responses), [solution.coef, model.design.coef_units]),
-        ((chosen, chosen), [solution.r_inverse]),
-        ((count, chosen), [solution.loadings]),
+        ((chosen, 1 if model.penalty else chosen), [solution.r_inverse]),
+        ((count, 1 if model.penalty else chosen), [solution.loadings]),
+        ((layout.responses,), model.penalty or ()),
     ]
     is_whole = model.design.levels.keys() == model.counts.levels.keys() and model.df_resid >= 0
     is_whole &= rank == model.basis.absorber.rank + solution.kept.sum()

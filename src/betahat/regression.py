@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Protocol, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, overload
 
 from betahat.analysis import Analysis
 from betahat.columns import PLAIN, Kind
@@ -12,11 +13,12 @@ from betahat.fit import Fit, Floats, PerRow
 from betahat.fitting.computed import with_expressions
 from betahat.fitting.driver import fit_sampled
 from betahat.fitting.learning import specify_in_time
+from betahat.fitting.penalised import checked_ridge
 from betahat.formula.syntax import parse_formula
 from betahat.formula.terms import ModelSpec, Roles
 from betahat.formula.tree import quote
 from betahat.inference.covariance import CovKind, choose_covariance
-from betahat.limits import MOST_COLUMNS
+from betahat.limits import most_columns
 from betahat.sources.base import Source
 from betahat.sources.inputs import open_arrays, with_roles
 from betahat.sources.opening import SomeMarks, open_data
@@ -36,6 +38,8 @@ class Options(TypedDict, total=False):
     time: PerRow
     unit: PerRow
     subset: PerRow
+    limits: tuple[float, float] | None
+    ridge: float | Literal["auto"] | None
     missing: SomeMarks
     client: object
 
@@ -68,6 +72,8 @@ def ols(
     time: Any = None,
     unit: Any = None,
     subset: Any = None,
+    ridge: Any = None,
+    limits: Any = None,
     missing: Any = None,
     client: Any = None,
     **unknown: Any,
@@ -87,6 +93,8 @@ def ols(
         time: The column that orders the rows, for `lag`, `diff`, HAC, DK and the check of independence.
         unit: The column that tells one series from another.
         subset: The rows to use, as a condition such as `age >= 18 & sex == 'f'`, or true or false for each.
+        ridge: A penalty on the squared coefficients of standardised columns, or "auto" to choose one.
+        limits: The least and greatest prediction to give, in the response's own units.
         missing: Values that mean missing, such as `[-200]`, as `read` takes them.
         client: A `distributed.Client`, whose workers then read and fold the files or Dask collections.
 
@@ -96,7 +104,8 @@ def ols(
         formula, data = unknown.pop("X", formula), unknown.pop("y", data)
         refuse_unknown(unknown, ols)
     given = {"weights": weights, "frequency": frequency, "cov": cov, "cluster": cluster, "lags": lags}
-    given |= {"time": time, "unit": unit, "subset": subset, "missing": missing, "client": client}
+    given |= {"limits": limits}
+    given |= {"time": time, "unit": unit, "subset": subset, "ridge": ridge, "missing": missing, "client": client}
     options = {name: value for name, value in given.items() if value is not None}
     try:
         return Fit(fit_arguments(formula, data, intercept, options))
@@ -109,8 +118,19 @@ def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, A
     source, roles, spec = _open(formula, data, intercept, options)
     cov = choose_covariance(options.get("cov"), roles, options.get("lags"))
     positional = not (isinstance(formula, str) or hasattr(formula, "columns"))
+    spec = spec._replace(is_standardised=False) if options.pop("is_standardised", True) is False else spec
+    if (limits := options.get("limits")) is not None:
+        spec = spec._replace(limits=_checked_limits(limits))
     model, sample = fit_sampled(spec, source, precise)
     return Analysis(model, cov, source.pandas_index is not None, positional, source, options).completed(sample)
+
+
+def _checked_limits(limits: Any) -> tuple[float, float]:
+    with suppress(TypeError, ValueError):
+        low, high = map(float, limits)
+        if low < high:
+            return low, high
+    raise BetahatError(f"limits= takes the least and the greatest prediction, as in (0, 100), not {limits!r}.")
 
 
 def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> tuple[Source, Roles, ModelSpec]:
@@ -122,12 +142,13 @@ def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> 
         options.get("unit"),
     )
     client, missing = options.get("client"), options.get("missing")
+    ridge, subset = checked_ridge(options.get("ridge")), options.get("subset")
     may_repeat = str(options.get("cov")).upper() == "DK"
     if isinstance(formula, str):
         effects = parse_formula(formula).effects  # a slip in the formula should not wait for a large file to open
         if data is None:
             raise BetahatError("A formula needs data, as in ols('price ~ sq_ft', 'houses.csv').")
-        source, roles = with_expressions(*with_roles(open_data(data, client, missing), *per_row), options.get("subset"))
+        source, roles = with_expressions(*with_roles(open_data(data, client, missing), *per_row), subset, ridge)
         formula = formula if intercept or effects else f"{formula} - 1"
         source, spec = specify_in_time(formula, source, roles, may_repeat)
         return source, roles, spec
@@ -136,12 +157,12 @@ def _open(formula: Any, data: Any, intercept: bool, options: dict[str, Any]) -> 
     arrays, responses, many = open_arrays(formula, data)
     if client is not None or missing is not None:
         arrays = open_data(arrays, client, missing)
-    source, roles = with_expressions(*with_roles(arrays, *per_row), options.get("subset"))
+    source, roles = with_expressions(*with_roles(arrays, *per_row), subset, ridge)
     if (kinds := arrays.matrix_kinds) is None or roles.time or roles.unit:
         every = _all_columns(responses[0], intercept)
         source, spec = specify_in_time(every, source, roles, may_repeat, responses if many else (), chosen=True)
         return source, roles, spec
-    spec = _array_spec(tuple(arrays.names), responses, many, intercept, *kinds)
+    spec = _array_spec(tuple(arrays.names), responses, many, intercept, ridge, *kinds)
     if source is not arrays:
         types = ((name, source.column_type(name)) for name in roles.names())
         spec = spec._replace(types=(*spec.types, *types), **roles._asdict())
@@ -154,11 +175,17 @@ def _all_columns(response: str, intercept: bool) -> str:
 
 @lru_cache(maxsize=64)
 def _array_spec(
-    names: tuple[str, ...], responses: tuple[str, ...], many: bool, intercept: bool, x_kind: Kind, y_kind: Kind
+    names: tuple[str, ...],
+    responses: tuple[str, ...],
+    many: bool,
+    intercept: bool,
+    ridge: Any,
+    x_kind: Kind,
+    y_kind: Kind,
 ) -> ModelSpec:
     """What `specify` would give for two matrices, without a look at each column."""
     predictors = names[: -len(responses)]
-    if len(predictors) > MOST_COLUMNS:
-        raise BetahatError(f"X has {len(predictors):,} columns, and the limit is {MOST_COLUMNS:,}.")
+    if len(predictors) > most_columns(ridge):
+        raise BetahatError(f"X has {len(predictors):,} columns, and the limit is {most_columns(ridge):,}.")
     types = (*((name, PLAIN[y_kind]) for name in responses), *((name, PLAIN[x_kind]) for name in predictors))
-    return ModelSpec(_all_columns(responses[0], intercept), types, predictors, responses if many else ())
+    return ModelSpec(_all_columns(responses[0], intercept), types, predictors, responses if many else (), ridge=ridge)

@@ -20,6 +20,7 @@ from betahat.fitting.new_rows import NewRows
 from betahat.fitting.reservoir import Reservoir
 from betahat.formula.syntax import parse_expression
 from betahat.formula.tree import name_node, unwrapped
+from betahat.inference.intervals import log_base
 
 _TAIL_LEVELS = (0.25, 0.5, 0.8, 0.9, 0.95, 0.975, 0.99, 0.995, 0.999)
 
@@ -44,6 +45,7 @@ class ErrorPattern(NamedTuple):
     least: float = -math.inf  # of the responses, if they are many and none is negative
     is_share: bool = False  # whether they run from exactly 0 to 1
     most_leverage: float = math.inf
+    smearing: float = math.nan  # for a log response, how far the mean's logarithm lies above the median's
 
     @property
     def is_textbook(self) -> bool:
@@ -60,11 +62,14 @@ class ErrorPattern(NamedTuple):
             relative *= height_at(_variable(new, text), knots, heights)
         for text, ratios in zip(self.factors, self.ratios, strict=True):
             relative *= ratios[new.matrix.codes[text]]
+        return self.reaches_at(new.predictions[0], level, relative)
+
+    def reaches_at(self, predictions: Array, level: float, relative: Array | float = 1.0) -> tuple[Array, Array]:
         reach = np.minimum(relative, self.most_relative) * (self.scale * t_critical(level, self.df))
         if not self.tail_levels:
             return reach, reach
         at_knots = ([np.interp(level, self.tail_levels, own) for own in side] for side in self.tail_ratios)
-        below, above = (np.interp(new.predictions[0], self.tail_knots, ratios) for ratios in at_knots)
+        below, above = (np.interp(predictions, self.tail_knots, ratios) for ratios in at_knots)
         return reach * below, reach * above
 
 
@@ -96,6 +101,7 @@ def error_pattern(model: Model, reservoir: Reservoir) -> ErrorPattern:
     shown = sample.fair & np.isfinite(residual)
     if not (model.has_noise and shown.any()):
         return limits
+    limits = limits._replace(smearing=_smearing(model, drawn.residual[sample.rows][shown]))
     pattern = find_spread(sample, shown, residual[shown], RANGE_LEVEL)
     evened = residual[shown] / pattern.relative[shown]
     size, df = 1.0, float(model.df_resid)
@@ -117,6 +123,22 @@ def error_pattern(model: Model, reservoir: Reservoir) -> ErrorPattern:
     if len(evened) < FEWEST_FOR_TAILS or not is_misshapen(evened, RANGE_LEVEL):
         return found
     return _with_tails(found, evened / size, drawn.fitted[sample.rows][shown])
+
+
+def held_out_pattern(model: Model, errors: Array, predictions: Array, weights: Array) -> ErrorPattern:
+    """From errors on rows that the fits did not see, which already hold the coefficients' uncertainty."""
+    evened = errors * np.sqrt(weights)
+    scale = float(np.sqrt(np.mean(evened * evened))) if len(errors) else math.nan
+    found = _limits(model)._replace(scale=scale, smearing=_smearing(model, errors))
+    if len(errors) < FEWEST_FOR_TAILS or not scale:
+        return found._replace(df=max(len(errors) - 1, 1), tail_levels=(0.5,), tail_ratios=np.ones((2, 1, 1)))
+    return _with_tails(found, evened / scale, predictions)
+
+
+def _smearing(model: Model, errors: Array) -> float:
+    """Duan's estimate, from a few thousand errors at most."""
+    base = log_base(model)
+    return float(np.log(np.mean(np.exp(errors * base))) / base) if base and len(errors) else math.nan
 
 
 def _limits(model: Model) -> ErrorPattern:

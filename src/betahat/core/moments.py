@@ -38,8 +38,15 @@ class Moments:
     def precise(self) -> bool:
         return isinstance(self.products, Double)
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether it has only the constant's products, as a ridge fit of more columns than rows does."""
+        return self.products.shape[-2] < self.layout.regressors
+
     def diagonal(self) -> Array:
         """Each shifted column's sum of squares."""
+        if self.is_thin:
+            return self.magnitude
         own = rounded(self.products).diagonal(axis1=-2, axis2=-1)
         return np.concatenate((own, rounded(self.squares)), axis=-1)
 

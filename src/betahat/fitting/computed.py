@@ -70,12 +70,12 @@ def _only_inside(terms: Terms, learned: Mapping[str, Any], names: Sequence[str],
         raise BetahatError("subset= takes a condition, such as 'age >= 18', or true or false for each row.")
     is_inside = truths == 1
     columns = {
-        name: _masked(np.zeros(chunk.rows) if name == SUBSET else chunk.columns[name], is_inside) for name in names
+        name: masked(np.zeros(chunk.rows) if name == SUBSET else chunk.columns[name], is_inside) for name in names
     }
     return replace(chunk, columns=columns, panels=None)
 
 
-def _masked(column: Column, is_inside: Array) -> Column:
+def masked(column: Column, is_inside: Array) -> Column:
     if not isinstance(column, Labels):
         return np.where(is_inside, column, np.nan)
     column = column._replace(codes=np.where(is_inside, column.codes, np.int32(MISSING)))
@@ -90,14 +90,14 @@ def _is_expression(text: str, source: Source) -> bool:
     return False
 
 
-def with_expressions(source: Source, roles: Roles, subset: Any = None) -> tuple[Source, Roles]:
+def with_expressions(source: Source, roles: Roles, subset: Any = None, ridge: Any = None) -> tuple[Source, Roles]:
     """Weights that are no column's name are worked out, and then any subset is taken."""
     names = [roles.weights, roles.frequency]
     for place, text in enumerate(names):
         if text and _is_expression(text, source):
             names[place] = name = f"I({text})" if text.startswith("(") else text  # a bracket marks given values
             source = Computed(source, name, text, False)
-    roles = roles._replace(weights=names[0], frequency=names[1])
+    roles = roles._replace(weights=names[0], frequency=names[1], ridge=ridge)
     if subset is None:
         return source, roles
     source, (text,) = with_columns(source, {"subset": subset})

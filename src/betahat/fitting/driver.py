@@ -19,14 +19,15 @@ from betahat.core.solving import EPS, PROMISE, ErrorBounds, Solution, refined, r
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError
 from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
-from betahat.fitting.model import Model
+from betahat.fitting.model import Model, Penalty
 from betahat.fitting.passes import DataPass
+from betahat.fitting.penalised import from_rows, is_wide, penalised
 from betahat.fitting.reservoir import Reservoir
 from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
 from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, factor_to_absorb
 from betahat.formula.syntax import parse_formula
-from betahat.formula.terms import ModelSpec
+from betahat.formula.terms import ModelSpec, terms_of
 from betahat.limits import MOST_COLUMNS_PAST_ROWS
 from betahat.sources.base import Source
 
@@ -48,11 +49,24 @@ class Solved(NamedTuple):
     solution: Solution
     error: Any  # relative, as the promise measures it
     bounds: ErrorBounds | None = None
+    penalty: Penalty | None = None
 
     def model(self) -> Model:
         return Model(
-            self.design, self.stats.moments, self.stats.counts, self.solution, float(self.error), (), self.stats.raw
+            self.design,
+            self.stats.moments,
+            self.stats.counts,
+            self.solution,
+            float(self.error),
+            (),
+            self.stats.raw,
+            self.penalty,
         )
+
+    @staticmethod
+    def of(model: Model, stats: SufficientStats | None = None) -> "Solved":
+        stats = stats or SufficientStats(model.moments, model.counts)
+        return Solved(model.design, stats, model.solution, model.error, None, model.penalty)
 
 
 class ConstantFactor(BetahatError):
@@ -91,10 +105,19 @@ def fit_groups(spec: ModelSpec, source: Source) -> Solved:
     return _past_constants(spec, source, partial(grouped_stats, source), False, by_group=True)
 
 
+def refitted(design: Design, source: Source) -> Model:
+    """On some of the rows that a design was learned from. It keeps its levels and bases, but not its fixed effects."""
+    spec = design.terms.spec._replace(keeps_levels=True, drops_singletons=False)
+    design, fold = replace(design, terms=terms_of(spec), effects=None), partial(sufficient_stats, source)
+    return _within(design, source, fold).model() if design.terms.effects else quietly(from_rows, design, source)
+
+
 def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, by_group: bool) -> Solved:
     """A factor of one level is an error if the formula names it, and is left out if only a dot stands for it."""
     while True:
         design = learn_design(spec, source)
+        if spec.ridge is not None and not precise and is_wide(design, source):
+            return Solved.of(quietly(from_rows, design, source))
         if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
             _check_not_too_wide(design, rows)
         try:
@@ -132,6 +155,7 @@ def _within(design: Design, source: Source, fold: Fold) -> Solved:
 @np.errstate(all="ignore")
 def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_update: bool = False) -> Solved:
     """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
+    precise &= design.terms.spec.ridge is None
     stats = fold(design, precise)
     _check_not_too_wide(design, stats.counts.rows)
     if not stats.counts.used:
@@ -141,6 +165,8 @@ def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_upda
         design = replace(design, scale=tuple(scale[inputs].tolist()))
         stats = fold(design, precise)
     design, target = _without_unused_levels(design, stats.counts), PROMISE if is_update else _target(design, stats)
+    if design.terms.spec.ridge is not None:
+        return Solved.of(penalised(design, stats), stats)
     if design.scale is None and (easy := solve_if_easy(stats.moments, design.selection, stats.observations, target)):
         return Solved(design, stats, *easy)
     solved = _solved(design, stats)
@@ -234,21 +260,21 @@ def _moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
 
 
 def _check_not_too_wide(design: Design, rows: int) -> None:
-    if design.layout.regressors > max(rows, MOST_COLUMNS_PAST_ROWS):
+    if design.layout.regressors > max(rows, MOST_COLUMNS_PAST_ROWS) and design.terms.spec.ridge is None:
         raise BetahatError(
             f"The design has {design.layout.regressors:,} columns for {rows:,} rows. With more columns than rows "
-            f"most have no coefficient, and the limit is {MOST_COLUMNS_PAST_ROWS:,}. Choose fewer predictors."
+            f"most have no coefficient, and the limit is {MOST_COLUMNS_PAST_ROWS:,}. Choose fewer, or use ridge='auto'."
         )
 
 
 def _without_unused_levels(design: Design, counts: Counts) -> Design:
-    if not design.levels:
+    if not design.levels or design.terms.spec.keeps_levels:
         return design
     levels = {
         text: found._replace(unused=frozenset(np.flatnonzero(counts.levels[text] == 0).tolist()))
         for text, found in design.levels.items()
     }
-    if single := [found for found in levels.values() if len(found.used()) < 2]:
+    if single := [found for found in levels.values() if len(found.used()) < 2 and design.terms.spec.ridge is None]:
         # Without one of them more rows may be used, so only those with no other level at all are sure to stay so.
         sure = [found for found in single if len(found.values) == 1] or single[:1]
         raise ConstantFactor({found.name: found.baseline for found in sure})
@@ -276,13 +302,15 @@ def updated(model: Model, more: Source, can_refit: bool) -> tuple[Model, Reservo
     """With `can_refit`, it asks for the old rows whenever they would give more digits. The sample is of `more`."""
     if model.terms.effects:
         raise NeedsOldRows("new rows change the fixed effects of the old ones")
+    if model.moments.is_thin:
+        raise NeedsOldRows("a fit of more columns than rows keeps no sums")
     if model.design.learned:
         raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
     design, precise = _with_new_levels(model.design, more), model.moments.precise
     result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True)
     if _has_other_contrasts(model.design, result.design):
         raise NeedsOldRows(_NEW_CONTRASTS)
-    if can_refit and not result.error <= PROMISE:
+    if can_refit and not result.error <= PROMISE and model.penalty is None:
         raise NeedsOldRows(_TOO_FEW_DIGITS)
     return result.model(), result.stats.sample
 

@@ -17,13 +17,14 @@ from betahat.formula.comparisons import LevelTest
 from betahat.formula.design import Design, factor_to_absorb
 from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.gaps import Regrouping, Tally
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import checked_weights
 from betahat.formula.spellings import constants_in
 from betahat.formula.syntax import lag_of, parse_formula
 from betahat.formula.terms import NO_ROLES, SUBSET, ModelSpec, Roles, Terms, term_label, terms_of
 from betahat.formula.tree import Node
-from betahat.limits import MOST_COLUMNS
+from betahat.limits import most_columns
 from betahat.sources.base import Source
 from betahat.sources.combined import attach
 from betahat.sources.lags import Timeline, with_lags
@@ -76,8 +77,8 @@ def specify(
         others = [name for name in source.names if name not in taken and not (name in right and lag_of(name)[1])]
         indexes = tuple(name for name in others if source.is_index(name) and name not in as_typed and not chosen)
         dot = tuple(as_typed.get(name, name) for name in others if name not in indexes)
-        if len(dot) > MOST_COLUMNS:
-            raise BetahatError(f"The data has {len(dot):,} predictors, and the limit is {MOST_COLUMNS:,}.")
+        if len(dot) > (most := most_columns(roles.ridge)):
+            raise BetahatError(f"The data has {len(dot):,} predictors, and the limit is {most:,}.")
     types = tuple((name, source.column_type(name)) for name in dict.fromkeys((*used, *right, *dot)))
     return ModelSpec(
         formula, types, dot, tuple(responses), indexes=indexes, remarks=tuple(source.remarks), **roles._asdict()
@@ -177,15 +178,19 @@ def _find(
     found = Several({node.text: Levels.of(node, evaluator.labels(node)) for node in factors})
     found.update({test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests})
     if calls:
-        usable = ~np.any([is_missing(chunk.columns[name]) for name in terms.fit_request.names], axis=0)
+        needed = (name for name in terms.fit_request.names if name not in terms.filled)
+        usable = ~np.any([is_missing(chunk.columns[name]) for name in needed], axis=0)
         for name in terms.weight_columns:
             usable &= evaluator.numbers(name) > 0
         frequency = checked_weights(evaluator, terms.spec.frequency, True)
+        counts = np.ones(chunk.rows) if frequency is None else frequency
         for node in calls:
+            if isinstance(node.function, Regrouping) and terms.is_factor(node):
+                found[node.text] = Tally.of(evaluator.labels(node.parts[0]).take(usable), counts[usable])
+                continue
             values = rounded(evaluator.value(node.parts[0]))
-            rows = usable & np.isfinite(values)
-            counts = np.ones(int(rows.sum())) if frequency is None else frequency[rows]
-            found[node.text] = node.function.learn(values[rows], counts)
+            rows = usable & (~np.isinf(values) if node.calls("fill") else np.isfinite(values))
+            found[node.text] = node.function.learn(values[rows], counts[rows])
     return found
 
 

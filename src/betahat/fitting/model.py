@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
+import operator
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from betahat.fitting.sufficient_stats import Counts
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import written_out
 from betahat.formula.syntax import parse_expression
-from betahat.formula.tree import Node
+from betahat.formula.tree import Node, unwrapped
 
 _UNSEEN_SHARE = 1e-12
 
@@ -68,6 +69,13 @@ def is_unseen(contrasts: Any, unseen: Any) -> Array:
     return each_product(contrasts, unseen) > _UNSEEN_SHARE * squared_lengths(contrasts)
 
 
+class Penalty(NamedTuple):
+    """Of a ridge fit, per response."""
+
+    values: Array
+    parameters: Array  # the effective number of coefficients
+
+
 @dataclass(eq=False)
 class Model:
     """Arrays have a last axis over the responses. Only the moments and the solution are in the design's scale."""
@@ -79,12 +87,14 @@ class Model:
     error: float  # the estimated relative error of the coefficients and standard errors
     robust: Sequence[Covariance] = ()  # per response, in place of the classical covariance
     raw: Moments | None = None  # before any fixed effects were taken out
+    penalty: Penalty | None = None  # with one, the solution has no basis, and there is no inference
 
     def __post_init__(self) -> None:
         self.terms, self.spec, self.names = self.design.terms, self.design.terms.spec, self.design.names
         self.n, self.rank = int(self.counts.observations), int(self.solution.rank)
         self.effects, self.responses = self.design.effects, self.design.layout.responses
-        self.parameters = self.rank + (self.effects.rank if self.effects else 0)  # where `rank` is that of the basis
+        own = self.rank if self.penalty is None else min(round(float(self.penalty.parameters.max())), self.n - 1)
+        self.parameters = own + (self.effects.rank if self.effects else 0)  # where `rank` is that of the basis
         self.df_resid, self.raw_moments = self.n - self.parameters, self.raw or self.moments
 
     def with_covariances(self, robust: Sequence[Covariance]) -> Model:
@@ -185,6 +195,9 @@ class Model:
     @cached_property
     def classical(self) -> Covariance:
         unit_se, df = self.solution.unit_se[self.design.order], float(self.df_resid)
+        if self.penalty is not None:
+            unknown = np.full(len(unit_se), np.nan)
+            return Covariance("none", "none", unknown, unknown, df, model_test=FTest(np.nan, 0, df))
         return Covariance("classical", "classical", unit_se, np.full(len(unit_se), df), df)
 
     @property
@@ -210,6 +223,8 @@ class Model:
 
     @property
     def vcov(self) -> Array:
+        if self.penalty is not None:
+            return np.full((len(self.names), *self.coef.shape), np.nan)
         with np.errstate(over="ignore", under="ignore", invalid="ignore"):
             scales = self.in_coefficients(np.where(self.aliased | self.confounded, np.nan, 1.0)[:, None])
             matrices = np.stack([covariance.of(as_dense(self.contrasts)) for covariance in self.covariances], axis=-1)
@@ -244,6 +259,15 @@ class Model:
         scale = 1.0 if self.design.scale is None else self.design.scale[place]
         return float(self.raw_moments.low[1 + place] / scale), float(self.raw_moments.high[1 + place] / scale)
 
+    @cached_property
+    def limits(self) -> tuple[float, float] | None:
+        """Of predictions, on the formula's scale."""
+        if self.spec.limits is None or (function := unwrapped(self.terms.responses[0]).function).inverse is None:
+            return self.spec.limits
+        with np.errstate(all="ignore"):
+            low, high = rounded(function.columns(np.array(self.spec.limits), None, operator.mul)[0]).tolist()
+        return -math.inf if math.isnan(low) else low, high
+
     def means_and_deviations(self) -> tuple[Array, Array]:
         """Weighted, and over n: of each coefficient's column, then of each response."""
         wanted = np.r_[self.design.columns, self.design.layout.regressors : self.design.layout.width]
@@ -253,7 +277,7 @@ class Model:
 
     @cached_property
     def aliased(self) -> Array:
-        return np.isnan(self.classical.unit_se)
+        return np.isnan(self.solution.unit_se[self.design.order])
 
     @cached_property
     def confounded(self) -> Array:

@@ -29,6 +29,7 @@ from betahat.fitting.model import Model
 from betahat.formatting import counted
 from betahat.formula.effect_levels import EffectLevels
 from betahat.formula.evaluation import Evaluator
+from betahat.formula.gaps import Regrouping
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import missing_values, model_matrix
 from betahat.formula.syntax import lag_of
@@ -37,7 +38,7 @@ from betahat.formula.tree import name_node, unwrapped
 from betahat.sources.base import Source
 from betahat.sources.lags import Timeline, with_lags
 from betahat.sources.result_tables import Picked
-from betahat.sources.views import conformed
+from betahat.sources.views import WithBlanks, conformed
 
 Unknown = Literal["error", "missing"]  # what a level that the fit never saw gives
 _UNDETERMINED = "the fit had no rows with this combination of values, so it cannot tell"
@@ -68,6 +69,8 @@ class NewRows:
             self.predictions *= model.design.response_units[:, None]
         if self.matrix.offset is not None:
             self.predictions += self.matrix.offset
+        if model.limits is not None:
+            self.predictions.clip(*model.limits, out=self.predictions)
 
     def _levels(self, text: str) -> Levels | EffectLevels:
         design = self.model.design
@@ -93,6 +96,7 @@ class NewRows:
         if not len(rows):
             return Picked(places, np.empty(0, object))
         gaps = {name: is_missing(take(self.chunk.columns[name], rows)) for name in terms.predictors}
+        gaps = {name: gap & (name not in terms.filled) for name, gap in gaps.items()}
         causes = [(gap.astype(np.intp), ["", f"{name} is missing"]) for name, gap in gaps.items()]
         for text, (codes, labels, *_) in self.matrix.unknown.items():
             name = self._levels(text).name
@@ -155,7 +159,10 @@ def expected_types(model: Model, names: Sequence[str]) -> dict[str, ColumnType]:
     types = {name: terms.types[name] for name in names}
     words: dict[str, list[str]] = {}
     for factor in terms.factors:
-        if (inner := unwrapped(factor)).kind == "name":
+        inner = unwrapped(factor)
+        while isinstance(inner.function, Regrouping):
+            inner = unwrapped(inner.parts[0])
+        if inner.kind == "name" and (inner is unwrapped(factor) or terms.kinds[inner.value] in LABEL_KINDS):
             words[inner.value] = [level for level in design.levels[factor.text].values if isinstance(level, str)]
     for term, levels in zip(design.effect_terms, design.effect_levels, strict=True):
         for variable, key in zip(map(unwrapped, term), levels.keys, strict=True):
@@ -195,6 +202,10 @@ def as_fitted(model: Model, source: Source, names: Sequence[str], every_row: boo
         if timeline := Timeline.of(source, spec.time, spec.unit, spec.clock) if timing else None:
             timeline.require_distinct(spec.unit is not None)
         source = with_lags(source, lags, timeline)
+    if every_row and 0 < len(
+        blanks := [name for name in names if name in model.terms.filled and not source.has(name)]
+    ) < len(names):
+        return WithBlanks(as_fitted(model, source, [name for name in names if name not in blanks], True), blanks)
     if source.from_arrays and not model.terms.has_meanings:
         return source
     return conformed(source, expected_types(model, names), every_row)

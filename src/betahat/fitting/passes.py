@@ -238,7 +238,7 @@ class DataPass:
             slack += 1e-14 * norms
         changed = (seen.rows, seen.used) != (counts.rows, counts.used)
         changed |= bool((abs(seen.checksum - expected) > slack[uncoded]).any())
-        if responses is not None and self.model.df_resid:
+        if responses is not None and self.model.df_resid and self.model.penalty is None:
             solution, squares = self.model.solution, responses * responses
             sizes = np.where(solution.sse > 0, solution.sse, solution.total + norms[-len(responses) :] ** 2)
             allowed = (1e-8 + 1e3 * self.model.error) * sizes @ squares

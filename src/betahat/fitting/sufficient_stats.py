@@ -99,7 +99,7 @@ def _of_chunk(design: Design, precise: bool, rows_before: int, chunk: Chunk) -> 
     if left_out is not None and left_out.gaps and design.terms.plain and matrix.block.weights is None:
         return SufficientStats(moments, _counts_of_gaps(design, chunk, left_out), None, sample)
     raw = None if design.effects is None else block_moments(replace(matrix.raw, low_parts={}))[0]
-    return SufficientStats(moments, _counts(design, chunk, matrix, left_out and left_out.flags), None, sample, raw)
+    return SufficientStats(moments, counts_of(design, chunk, matrix, left_out and left_out.flags), None, sample, raw)
 
 
 def _counts_of_gaps(design: Design, chunk: Chunk, left_out: LeftOut) -> Counts:
@@ -142,7 +142,7 @@ def _by_group(design: Design, precise: bool, only: Keys | None, chunk: Chunk) ->
         observations = rounded(moments.products)[:, 0, 0].round()
     else:
         observations = np.bincount(places, np.where(dropped, 0.0, 1.0 if frequency is None else frequency), count)
-    counts = _counts(design, chunk, matrix, left_out if only is None and left_out.any() else None)
+    counts = counts_of(design, chunk, matrix, left_out if only is None and left_out.any() else None)
     return SufficientStats(moments, counts, Groups(keys, observations, np.bincount(places[dropped], minlength=count)))
 
 
@@ -154,7 +154,7 @@ def _check_size(groups: int, layout: Layout) -> None:
         )
 
 
-def _counts(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array | None) -> Counts:
+def counts_of(design: Design, chunk: Chunk, matrix: ModelMatrix, left_out: Array | None) -> Counts:
     weights, frequency, codes = matrix.weights, matrix.frequency, matrix.codes
     used, incomplete, singletons, outside, missing = chunk.rows, 0, 0, 0, {}
     levels = {text: code_counts(found, len(design.levels[text].values), chunk.engine) for text, found in codes.items()}

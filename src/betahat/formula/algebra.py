@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 from betahat.errors import FormulaError
 from betahat.formula.factors import Category
 from betahat.formula.functions import Multiplier
+from betahat.formula.gaps import Regrouping
 from betahat.formula.tree import (
     Node,
     bracketed,
@@ -29,9 +30,9 @@ class RightSide(NamedTuple):
     intercept: bool
 
 
-def expand(formula: str, right: Node, dot: Sequence[str], is_factor: Callable[[Node], bool]) -> RightSide:
+def expand(formula: str, right: Node, dot: Sequence[str], is_factor: Callable[[Node], bool], most: int) -> RightSide:
     """`dot` is the columns that a dot stands for."""
-    expander = _Expander(formula, dot, is_factor)
+    expander = _Expander(formula, dot, is_factor, most)
     terms = [tuple(sorted(term, key=expander.seen.__getitem__)) for term in expander.terms(right, True) if term]
     offsets = tuple(term[0] for term in terms if term[0].calls("offset") and len(term) == 1)
     terms = [term for term in terms if not (len(term) == 1 and term[0] in offsets)]
@@ -74,13 +75,18 @@ def check_arithmetic(formula: str, expression: Node, is_term: bool = False) -> N
 
 
 def _only_marks(outer: Node, inner: Node) -> bool:
-    """As C() does in C(cut(x, 3), Sum)."""
-    return isinstance(outer.function, Category) and inner is outer.parts[0] and inner.calls("cut")
+    """As C() does in C(cut(x, 3), Sum), or fill() in fill(C(x))."""
+    return (
+        isinstance(outer.function, Category | Regrouping)
+        and inner in outer.walk()
+        and inner.function.is_factor
+        and not isinstance(inner.function, type(outer.function))
+    )
 
 
 class _Expander:
-    def __init__(self, formula: str, dot: Sequence[str], is_factor: Callable[[Node], bool]) -> None:
-        self.formula, self.dot, self.is_factor = formula, dot, is_factor
+    def __init__(self, formula: str, dot: Sequence[str], is_factor: Callable[[Node], bool], most: int) -> None:
+        self.formula, self.dot, self.is_factor, self.most = formula, dot, is_factor, most
         self.seen: dict[Node, int] = {}
         self.intercept = True
         self.pairs = 0
@@ -146,7 +152,7 @@ class _Expander:
                 found = found | other | self.cross(node, found, other)
             else:
                 found |= self.cross(node, {frozenset().union(*found): None}, other)
-            self.check_size(node, len(found), MOST_COLUMNS)
+            self.check_size(node, len(found), self.most)
         return found
 
     def power(self, node: Node, adding: bool) -> _TermSet:
@@ -165,7 +171,7 @@ class _Expander:
         for _ in range(int(exponent.value) - 1):
             newest = {term: None for term in self.cross(node, newest, base) if term not in found}
             found = found | newest
-            self.check_size(node, len(found), MOST_COLUMNS)
+            self.check_size(node, len(found), self.most)
         return found
 
     def cross(self, node: Node, left: _TermSet, right: _TermSet) -> _TermSet:
@@ -174,7 +180,7 @@ class _Expander:
         found: _TermSet = {}
         for a in left:
             found.update((a | b, None) for b in right)
-            self.check_size(node, len(found), MOST_COLUMNS)
+            self.check_size(node, len(found), self.most)
         self.check_size(node, max(map(len, found), default=0), MOST_DEGREE)
         return found
 
@@ -182,6 +188,6 @@ class _Expander:
         if size > most:
             text = node.text if len(node.text) < 80 else f"{node.text[:77]}..."
             raise FormulaError(
-                f"{text} expands past the limits of {MOST_COLUMNS:,} terms and {MOST_DEGREE} variables in a term. "
+                f"{text} expands past the limits of {self.most:,} terms and {MOST_DEGREE} variables in a term. "
                 "Cross fewer."
             )

@@ -40,6 +40,10 @@ class Function:
         """The levels that a factor's others are to be measured from."""
         return ()
 
+    def size(self, learned: Any) -> int:
+        """How many of its columns are used."""
+        return self.width
+
     def names(self, label: str) -> list[str]:
         return [label]
 

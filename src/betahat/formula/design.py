@@ -22,7 +22,7 @@ from betahat.formula.factors import contrast_matrix, contrast_names
 from betahat.formula.levels import Levels
 from betahat.formula.terms import Terms, term_label, variable_label
 from betahat.formula.tree import Node
-from betahat.limits import MOST_COLUMNS
+from betahat.limits import most_columns
 
 Product = tuple[tuple[Node, int], ...]  # numeric variables multiplied together, each with which of its columns
 _FEWEST_ABSORBED_LEVELS = 32
@@ -58,14 +58,16 @@ class Design:
     referenced: tuple[str, ...] = ()  # factors that drop their chosen baseline even where R's rule would keep it
 
     def size(self, variable: Node) -> int:
-        return len(self.levels[variable.text].values) if variable.text in self.levels else variable.function.width
+        if variable.text in self.levels:
+            return len(self.levels[variable.text].values)
+        return variable.function.size(self.learned.get(variable.text))
 
     def _check_size(self) -> None:
         sizes = [math.prod(map(self.size, term)) for term in self.terms]
-        if sum(sizes) > MOST_COLUMNS:
+        if sum(sizes) > (most := most_columns(self.terms.spec.ridge)):
             largest = self.terms[sizes.index(max(sizes))]
             raise BetahatError(
-                f"The design would have {sum(sizes):,} columns, and the limit is {MOST_COLUMNS:,}. "
+                f"The design would have {sum(sizes):,} columns, and the limit is {most:,}. "
                 f"The largest term is {term_label(largest)}, with {max(sizes):,}. Leave terms out, or merge levels."
             )
 
@@ -156,7 +158,7 @@ class Design:
                 dropped = levels.references(variable) or used[:1]
                 used = [place for place in used if place not in dropped]
             return [(place, f"{label}[{level_text(levels.values[place])}]") for place in used]
-        return list(enumerate(variable.function.names(label)))
+        return list(enumerate(variable.function.names(label)[: self.size(variable)]))
 
     def column_labels(self, variable: Node, full: bool) -> list[str]:
         return [label for _, label in self._choices(variable, full)]
@@ -168,7 +170,7 @@ class Design:
     def coding(self, variable: Node, full: bool) -> Array:
         """A variable's part in a term's coefficients. For a factor it is a row for each level in use."""
         if variable.text not in self.levels:
-            return np.eye(variable.function.width)
+            return np.eye(self.size(variable))
         used = self.levels[variable.text].used()
         if variable.function.contrasts and not full:
             return contrast_matrix(variable.function.contrasts, len(used))
@@ -313,7 +315,7 @@ def factor_to_absorb(terms: Terms, levels: Mapping[str, Levels]) -> str | None:
         for term, full in zip(terms, terms.full_coding, strict=True)
         if len(term) == 1 and term[0].text in levels and (full or (terms.intercept and not term[0].function.contrasts))
     }
-    largest = None if terms.effects else max(sizes, key=sizes.__getitem__, default=None)
+    largest = None if terms.effects or terms.spec.ridge is not None else max(sizes, key=sizes.__getitem__, default=None)
     return largest if largest and (sizes[largest] >= _FEWEST_ABSORBED_LEVELS or not terms.intercept) else None
 
 

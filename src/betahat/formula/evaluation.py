@@ -24,6 +24,7 @@ from betahat.core.double import Number, rounded, widen
 from betahat.errors import BetahatError
 from betahat.formula.comparisons import comparable, level_test
 from betahat.formula.functions import Either
+from betahat.formula.gaps import Regrouping
 from betahat.formula.tree import Node, is_comparison, is_condition, text_choices, unwrapped
 from betahat.times import datetimes, days, rezoned
 
@@ -74,6 +75,8 @@ class Evaluator:
         if inner.kind == "name":
             kind, zone, *_ = self.types.get(inner.value, PLAIN["number"])
             return labels_of(self.chunk.columns[inner.value], kind).with_iso_dates(zone)
+        if isinstance(inner.function, Regrouping) and isinstance((learned := self.learned[inner.text])[0], tuple):
+            return inner.function.relabelled(self.labels(inner.parts[0]), learned)[0]
         texts = text_choices(inner)
         values = self._text_places(inner, texts) if texts else rounded(self.value(inner))
         names = texts or inner.function.level_names(self.learned.get(inner.text))

@@ -11,6 +11,7 @@ from betahat.core.double import Number, rounded
 from betahat.formula.bases import BSpline, Center, NaturalSpline, Poly, Scale
 from betahat.formula.calls import Function, Identity, Multiply, whole_number
 from betahat.formula.factors import Bins, Category, DatePart, Periods, Season
+from betahat.formula.gaps import Fill, Lump
 from betahat.limits import MOST_PERIODS
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -104,3 +105,4 @@ FUNCTIONS |= {"I": Identity, "offset": Offset, "as.numeric": AsNumber, "lag": Sh
 FUNCTIONS |= dict.fromkeys(("ifelse", "pmin", "pmax"), Either) | dict.fromkeys(("C", "factor", "ordered"), Category)
 FUNCTIONS |= {"i": Periods, "cut": Bins, "season": Season} | dict.fromkeys(DatePart.NAMES, DatePart)
 FUNCTIONS |= {"center": Center, "scale": Scale, "standardize": Scale, "poly": Poly, "ns": NaturalSpline, "bs": BSpline}
+FUNCTIONS |= {"fill": Fill, "lump": Lump}

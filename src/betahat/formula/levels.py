@@ -10,6 +10,7 @@ import numpy as np
 from betahat.columns import TRUTHS, Labels, Level, are_truths, level_text, recoded
 from betahat.core.block import Array
 from betahat.errors import BetahatError, listing, suggestion
+from betahat.formula.gaps import loose_text
 from betahat.formula.terms import variable_label
 from betahat.formula.tree import Node
 from betahat.limits import MOST_COLUMNS
@@ -92,7 +93,7 @@ class Levels(NamedTuple):
         spellings: list[Callable[[Level], Level]] = [lambda level: level, level_text]
         if are_truths(self.values):
             spellings.append(_truth)
-        for spelling in [*spellings, _loose] if loosely else spellings:
+        for spelling in [*spellings, loose_text] if loosely else spellings:
             index: dict[Level, int] = {}
             for place, level in enumerate(self.values):
                 index[spelling(level)] = UNKNOWN if spelling(level) in index else place
@@ -111,9 +112,5 @@ class Levels(NamedTuple):
         return recoded(places, column.codes)
 
 
-def _loose(level: Level) -> str:
-    return " ".join(level_text(level).split()).casefold()
-
-
 def _truth(level: Level) -> Level:
-    return (TRUTHS | {"0": False, "1": True}).get(_loose(level), level)
+    return (TRUTHS | {"0": False, "1": True}).get(loose_text(level), level)

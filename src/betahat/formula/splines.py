@@ -19,6 +19,7 @@ class Distribution(NamedTuple):
     least: float
     greatest: float
     dropped_bits: int = 0
+    gaps: bool = False  # whether some rows had no value
 
     @staticmethod
     def of(values: Array, counts: Array) -> Distribution:
@@ -27,7 +28,7 @@ class Distribution(NamedTuple):
     def merge(self, other: Distribution) -> Distribution:
         ends = min(self.least, other.least), max(self.greatest, other.greatest)
         dropped = max(self.dropped_bits, other.dropped_bits)
-        both = Distribution(self.pieces + other.pieces, self.rows + other.rows, *ends, dropped)
+        both = Distribution(self.pieces + other.pieces, self.rows + other.rows, *ends, dropped, self.gaps or other.gaps)
         return both._tallied() if sum(len(values) for values, _ in both.pieces) > 3 * _MOST_DISTINCT else both
 
     def _tallied(self) -> Distribution:

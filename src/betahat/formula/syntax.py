@@ -340,6 +340,7 @@ def parse_formula(text: str, constants: frozenset[str] = frozenset()) -> Formula
     return Formula(left, right, effects)
 
 
+@lru_cache(maxsize=4096)
 def parse_expression(text: str) -> Node:
     parser = _Parser(text, frozenset())
     node = parser.expression()

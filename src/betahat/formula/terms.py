@@ -13,9 +13,11 @@ from betahat.formula.algebra import Term, check_arithmetic, effect_terms, expand
 from betahat.formula.comparisons import level_test
 from betahat.formula.factors import Category
 from betahat.formula.functions import AsNumber, Multiplier
+from betahat.formula.gaps import Regrouping
 from betahat.formula.spellings import constants_in
 from betahat.formula.syntax import parse_formula
 from betahat.formula.tree import Node, is_condition, name_node, refuse, text_choices, unwrapped
+from betahat.limits import most_columns
 
 
 class ModelSpec(NamedTuple):
@@ -35,6 +37,10 @@ class ModelSpec(NamedTuple):
     time: str | None = None
     unit: str | None = None
     subset: str | None = None  # the condition that rows must meet
+    ridge: Any = None  # a penalty, or one for each response, or "auto"
+    limits: tuple[float, float] | None = None  # of predictions, in the response's own units
+    is_standardised: bool = True  # whether the penalty is on standardised columns
+    keeps_levels: bool = False  # even those that no row has
     clock: tuple[str, float] | None = None  # what the time counts, and how many of those make a period
 
 
@@ -47,6 +53,7 @@ class Roles(NamedTuple):
     time: str | None = None
     unit: str | None = None
     subset: str | None = None  # not a name, but the condition
+    ridge: Any = None  # nor is this, which sets the limit on columns
 
     def names(self) -> list[str]:
         named = [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
@@ -76,7 +83,9 @@ class Terms(Sequence[Term]):
         self.responses = left.parts if left.kind == "list" else tuple(map(name_node, spec.responses)) or (left,)
         for response in left.parts if left.kind == "list" else [left]:
             check_arithmetic(spec.formula, response)
-        self._terms, self.offsets, self.intercept = expand(spec.formula, right, spec.dot, self.is_factor)
+        self._terms, self.offsets, self.intercept = expand(
+            spec.formula, right, spec.dot, self.is_factor, most_columns(spec.ridge)
+        )
         self.intercept &= not self.effects  # which stand for it
         if not (self._terms or self.intercept or self.effects):
             raise BetahatError("The formula has no predictor and no intercept, so there is nothing to fit.")
@@ -118,6 +127,8 @@ class Terms(Sequence[Term]):
         inner = unwrapped(variable)
         if variable.calls("offset") or isinstance(variable.function, Multiplier | AsNumber):
             return False
+        if inner.calls("fill"):
+            return variable.function.is_factor or self.is_factor(inner.parts[0])
         is_labelled = inner.kind == "name" and self.kinds[inner.value] in LABEL_KINDS
         return variable.function.is_factor or is_labelled or is_condition(inner) or bool(text_choices(inner))
 
@@ -159,6 +170,12 @@ class Terms(Sequence[Term]):
         return self._request(tuple(dict.fromkeys(names)), None)
 
     @cached_property
+    def filled(self) -> frozenset[str]:
+        """The columns that a row may lack."""
+        strict = {name for node in self.expressions for name in _unfilled_names(node)}
+        return frozenset(self.predictors) - strict - {*self.weight_columns, *self.placing}
+
+    @cached_property
     def plain(self) -> bool:
         """Whether the design is just the columns read, in order, so that matrices serve whole."""
         bare = all(len(term) == 1 and term[0].kind == "name" for term in self._terms)
@@ -173,6 +190,8 @@ class Terms(Sequence[Term]):
         """Per term, the factors that get a column for every level, by R's rule; the others drop their baseline."""
         earlier: list[frozenset[Node]] = []
         found, factors = [], set(self.factors)
+        if self.spec.ridge is not None:  # the penalty, and no baseline, settles the levels
+            return [frozenset(factors.intersection(term)) for term in self._terms]
         needs_constant = not (self.intercept or self.effects)
         for term in self._terms:
             whole, full = frozenset(term), set()
@@ -236,7 +255,25 @@ def term_text(term: Term, texts: Mapping[Node, str] | None = None) -> str:
 def variable_label(variable: Node) -> str:
     """`C(cyl)` shows as `cyl`. A cut goes without its breaks, which its levels show."""
     variable = variable.parts[0] if isinstance(variable.function, Category | Multiplier) else variable
-    return f"cut({variable.parts[0].text})" if variable.calls("cut") else variable.label
+    return f"cut({variable.parts[0].text})" if variable.calls("cut") else plain_label(variable)
+
+
+def plain_label(node: Node) -> str:
+    """Without any fill() or lump(), whose workings a prediction's note tells."""
+    if isinstance(node.function, Regrouping):
+        return variable_label(node.parts[0])
+    text = node.label
+    for own in reversed([own for own in node.walk() if isinstance(own.function, Regrouping)]):
+        text = text.replace(own.text, own.parts[0].text)
+    return text
+
+
+def _unfilled_names(node: Node) -> Iterator[str]:
+    if node.kind == "name":
+        yield node.value
+    elif not node.calls("fill"):
+        for part in node.operands:
+            yield from _unfilled_names(part)
 
 
 def term_label(term: Term) -> str:

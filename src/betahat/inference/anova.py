@@ -46,8 +46,8 @@ def anova_columns(model: Model, kind: int) -> dict[str, Any]:
 
 
 def joint_test(model: Model, places: list[int]) -> FTest | None:
-    """That some coefficients are all zero; None for a saved model that cannot say."""
-    if model.covariance.kind == "CR2" and model.covariance.small_sample is None:
+    """That some coefficients are all zero; None for a model that cannot say."""
+    if model.penalty is not None or (model.covariance.kind == "CR2" and model.covariance.small_sample is None):
         return None
     directions = _estimable(model, places)
     return wald(model, directions, directions @ model.response_coordinates(model.terms.intercept))

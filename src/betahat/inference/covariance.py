@@ -43,6 +43,10 @@ class CovSpec(NamedTuple):
 def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) -> CovSpec:
     """Check the options together, and fill in the defaults that depend on each other."""
     ways, is_default = len(roles.clusters), cov is None
+    if roles.ridge is not None:
+        if cov not in (None, "classical", "auto") or lags is not None:
+            raise BetahatError("A ridge fit has no standard errors, so it takes no cov= or lags=.")
+        return CovSpec("classical")
     if cov is None and ways:
         cov = "CR2" if ways == 1 else "CR1"
     elif cov is None:
@@ -68,7 +72,7 @@ def choose_covariance(cov: str | None, roles: Roles, lags: int | None = None) ->
 
 def with_covariance(model: Model, source: Source, cov: CovSpec, sample: Callable[[], Reservoir] | None = None) -> Model:
     """`sample` gives a sample of the rows, if one is at hand. Several responses keep classical errors by default."""
-    if cov.kind == "classical" or (cov.kind == "auto" and model.responses > 1):
+    if cov.kind == "classical" or model.penalty is not None or (cov.kind == "auto" and model.responses > 1):
         return model
     if cov.kind == "auto":
         found = quietly(shortfall, model, source, sample or partial(sample_of, model.terms, source))

@@ -16,7 +16,7 @@ from betahat.formula.tree import name_node
 from betahat.inference.averaging import Axis, balanced, design_sums, inputs_of
 from betahat.inference.estimands import estimated
 from betahat.inference.margins import axis_texts
-from betahat.inference.settings import factors_of, level_axis
+from betahat.inference.settings import axis_labels, factors_of, level_axis
 
 _POINTS, _MOST_LEVELS = 201, 4
 
@@ -54,7 +54,8 @@ def curves_of(model: Model) -> list[Curve]:
         terms = [term for term in model.terms if any(name in variable.names() for variable in term)]
         alone = [term for term in terms if inputs_of(term, ()) == [name] and not any(map(model.terms.is_factor, term))]
         has_basis = any(variable.function.is_basis and name in variable.names() for term in terms for variable in term)
-        if has_basis or sum(len(model.design.places[term]) for term in alone) > 1:
+        widths = (1 if term[0].calls("fill") else len(model.design.places[term]) for term in alone)
+        if has_basis or sum(widths) > 1:
             computed = [axis for axis, factor in factors_of(model.terms).items() if factor.names() != [name]]
             partners = dict.fromkeys(other for term in terms for other in inputs_of(term, computed) if other != name)
             found.append(Curve(name, terms, list(partners), span_of(model, name)))
@@ -68,7 +69,12 @@ def span_of(model: Model, name: str) -> tuple[float, float] | None:
         if node.names() != [name] or (span := model.range_of(node)) is None:
             continue
         ends = np.array(span)
-        while node.function.inverse or isinstance(node.function, Center) or node.function.keeps_values:
+        while (
+            node.function.inverse
+            or isinstance(node.function, Center)
+            or node.function.keeps_values
+            or node.calls("fill")
+        ):
             if isinstance(function := node.function, Center):  # whose first column is a straight line
                 learned: Any = model.design.learned.get(node.text)
                 zero = np.zeros(1)
@@ -87,7 +93,9 @@ def courses(model: Model, curve: Curve) -> list[Course]:
     levels = [level_axis(model.design, name) for name in curve.partners]
     if any(axis.size > _MOST_LEVELS for axis in levels):
         return []
-    places = [f"{axis.name} is {text}" for axis in levels for text in axis_texts(axis)] or [""]
+    places = [
+        f"{axis_labels(model.terms, [axis.name])[0]} is {text}" for axis in levels for text in axis_texts(axis)
+    ] or [""]
     values = np.linspace(*curve.span, _POINTS)
     rows = design_sums(model.design, curve.terms, [Axis(curve.name, values), *levels], partial(balanced, {}))
     each = (
@@ -103,6 +111,7 @@ def _course(model: Model, where: str, values: Array, rows: Array) -> Course | No
     changes, errors, _ = estimated(model, np.diff(rows[turns], axis=0))
     if np.isnan(changes).any():
         return None
+    errors = np.where(np.isnan(errors), np.ptp(heights) / 20, errors)  # with none, a small share of the whole
     legs: list[Leg] = []
     for end, change, se in zip(values[turns[1:]], changes, errors, strict=True):
         direction = 0 if abs(change) <= 2 * se else int(np.sign(change))

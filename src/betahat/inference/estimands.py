@@ -37,6 +37,8 @@ def estimated(model: Model, weights: Array, known: Array | float = 0.0) -> Estim
     """Of `weights @ coef + known`, for each row of weights."""
     is_lost: Any = ~np.isfinite(weights).all(axis=1) | model.undetermined(weights).any(axis=1)
     estimate = np.where(is_lost, np.nan, weights @ np.nan_to_num(model.coef[:, 0]) + known)
+    if model.penalty is not None:
+        return Estimates(estimate, estimate * np.nan, estimate * np.nan)
     weights, covariance = model.per_unit(np.where(is_lost[:, None], 0.0, weights)), model.covariance
     sizes = np.abs(weights).max(axis=1, initial=0.0)
     contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts

@@ -1,5 +1,6 @@
 """Ranges for new rows: of the mean, or of one more observation."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
@@ -10,6 +11,7 @@ from betahat.core.block import Array
 from betahat.core.distributions import check_level, t_critical
 from betahat.core.folds import joined
 from betahat.errors import BetahatError
+from betahat.fitting.assumed import ASSUMED, assumptions
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows, check_unknown
 from betahat.formula.evaluation import Evaluator
@@ -34,6 +36,8 @@ class Pattern(Protocol):
     def is_share(self) -> bool: ...
     @property
     def most_leverage(self) -> float: ...
+    @property
+    def smearing(self) -> float: ...
 
     def reaches(self, new: NewRows, level: float) -> tuple[Array, Array]: ...
 
@@ -83,19 +87,34 @@ class Intervals:
 
     @property
     def follows_pattern(self) -> bool:
-        return self.kind == "prediction" and not (self.is_constant or self.pattern.is_textbook)
+        return self.kind == "prediction" and not (
+            (self.is_constant and self.model.penalty is None) or self.pattern.is_textbook
+        )
 
     @np.errstate(all="ignore")
     def __call__(self, chunk: Chunk) -> dict[str, Any]:
         model, new = self.model, NewRows(self.model, chunk, unknown=self.unknown)
         prediction, leverage = new.predictions[0], new.coordinates.leverage()
-        reach = t_critical(self.level, model.covariance.common_df) * model.sigma[0] * self._mean_error(new, leverage)
-        low, high = self._range(new, reach) if self.kind == "prediction" else (prediction - reach, prediction + reach)
-        extrapolated = new.extrapolated() | (leverage > self.pattern.most_leverage * (1 + 1e-6))
+        (low, high), (assumed, is_beyond) = self.ends(new, leverage), assumptions(model.design, chunk)
+        extrapolated = new.extrapolated() | is_beyond | (leverage > self.pattern.most_leverage * (1 + 1e-6))
         found = {"prediction": prediction, "low": low, "high": high, "extrapolated": extrapolated}
-        if (inverse := unwrapped(model.terms.responses[0]).function.inverse) is not None:
+        if (inverse := (left := unwrapped(model.terms.responses[0])).function.inverse) is not None:
             found |= {"median": inverse(prediction), "median_low": inverse(low), "median_high": inverse(high)}
-        return found | {"note": self._notes(new, low)}
+            if base := log_base(model):
+                smearing = self.pattern.smearing
+                found["mean"] = inverse(
+                    prediction + (base * model.sigma[0] ** 2 / 2 if np.isnan(smearing) else smearing)
+                )
+            elif left.calls("sqrt"):
+                found["mean"] = found["median"] + model.sse[0] / model.moments.weight
+        return found | {"note": self._notes(new, low, assumed)}
+
+    def ends(self, new: NewRows, leverage: Array) -> tuple[Array, Array]:
+        model, prediction = self.model, new.predictions[0]
+        reach = t_critical(self.level, model.covariance.common_df) * model.sigma[0] * self._mean_error(new, leverage)
+        if model.penalty is not None:
+            reach = np.full(len(prediction), 0.0 if self.kind == "prediction" else np.nan)
+        return self._range(new, reach) if self.kind == "prediction" else (prediction - reach, prediction + reach)
 
     def _range(self, new: NewRows, mean_reach: Array) -> tuple[Array, Array]:
         prediction, textbook = new.predictions[0], t_critical(self.level, self.model.df_resid) * self.model.sigma[0]
@@ -113,20 +132,29 @@ class Intervals:
             (np.minimum(low, np.maximum(1 - half, 0)), np.minimum(high, 1.0)) if self.pattern.is_share else (low, high)
         )
 
-    def _notes(self, new: NewRows, low: Array) -> Picked:
-        """Why a row has no prediction, or one that cannot be."""
+    def _notes(self, new: NewRows, low: Array, assumed: Picked) -> Picked:
+        """Why a row has no prediction, or one that cannot be; or else what was assumed of it."""
         places, texts, _ = new.reasons()
+        if len(assumed.values):
+            places = np.where((places < 0) & (assumed.places >= 0), assumed.places + len(texts), places)
+            texts = np.append(texts, assumed.values)
         prediction = new.predictions[0]
         more = {
             "this is impossible: no response in the data is below zero": (prediction < -1e-9 * self.model.sigma[0])
             & (self.pattern.least >= 0),
             "this is impossible: no response in the data is above 1": (prediction > 1 + 1e-9) & self.pattern.is_share,
         }
+        if self.model.limits is not None:
+            more[f"{ASSUMED}the prediction is held at its limit, since the model would go further"] = np.isin(
+                prediction, self.model.limits
+            )
         if self.follows_pattern and self.weight_column is None:
             more[_LOST] = np.isnan(low) & ~np.isnan(prediction)
         for text, rows in more.items():
             if rows.any():
-                places[rows], texts = len(texts), np.append(texts, text)
+                earlier, each = np.unique(places[rows], return_inverse=True)
+                added = [text if own < 0 else f"{texts[own]}; {text.removeprefix(ASSUMED)}" for own in earlier]
+                places[rows], texts = len(texts) + each, np.append(texts, np.array(added, object))
         return Picked(places, texts)
 
     def _mean_error(self, new: NewRows, leverage: Array) -> Array:
@@ -140,3 +168,9 @@ def original_scale(model: Model) -> tuple[str, str] | None:
     """For a left side such as `log(y)`: the function, and the label of what it is applied to."""
     left = unwrapped(model.terms.responses[0])
     return None if left.function.inverse is None else (left.value, left.parts[0].label)
+
+
+def log_base(model: Model) -> float:
+    """The natural logarithm of the base, if the response is a logarithm; else 0."""
+    bases = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
+    return bases.get((original_scale(model) or ("",))[0], 0.0)

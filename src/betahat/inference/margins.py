@@ -24,6 +24,7 @@ from betahat.inference.multiplicity import Adjustment, adjusted
 from betahat.inference.settings import (
     At,
     Names,
+    axis_labels,
     chosen_axes,
     chosen_axis,
     factors_of,
@@ -138,10 +139,9 @@ def _differences(levels: Axis) -> list[str]:
 def _labelled(model: Model, axes: Sequence[Axis], places: Iterable[Array], columns: dict[str, Any]) -> dict[str, Any]:
     """With a column first for each axis, which may share its name with a result such as `t`."""
     found: dict[str, Any] = {}
-    labels = {name: variable_label(factor) for name, factor in factors_of(model.terms).items()}
     for axis, own in zip(axes, places, strict=True):
         column, column_type = take(axis.values, own), model.terms.types.get(axis.name, PLAIN["text"])
-        name = labels.get(axis.name, axis.name)
+        (name,) = axis_labels(model.terms, [axis.name])
         found[f"{name}_group" if name in (*columns, *found, "term", "contrast") else name] = table_column(
             column, column_type
         )

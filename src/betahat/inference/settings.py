@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -36,6 +36,11 @@ def listed(names: Names) -> list[str]:
 def factors_of(terms: Terms) -> dict[str, Node]:
     """By the name of their axis."""
     return {inner.value if (inner := unwrapped(own)).kind == "name" else own.text: own for own in terms.factors}
+
+
+def axis_labels(terms: Terms, names: Iterable[str]) -> list[str]:
+    factors = factors_of(terms)
+    return [variable_label(factors[name]) if name in factors else name for name in names]
 
 
 def smooth_predictors(terms: Terms) -> dict[str, Node]:

@@ -14,6 +14,7 @@ from betahat.formula.tree import unwrapped
 from betahat.inference.anova import joint_test
 from betahat.inference.curves import Course, Curve, courses, curves_of
 from betahat.inference.margins import percent_change
+from betahat.inference.settings import axis_labels
 from betahat.times import datetimes
 
 _MOST_CURVES, _UNEVEN_SHARE = 8, 0.15
@@ -37,7 +38,7 @@ def _described(model: Model, curve: Curve) -> str:
         each = (f"{f'where {own.where}, ' if own.where else ''}{_course(model, curve, own)}" for own in found)
         words = f"As {name} goes from {start} to {end}, {'; '.join(each)}."
     else:
-        way = f" in a way that depends on {listing(curve.partners)}" if curve.partners else ""
+        way = f" in a way that depends on {listing(axis_labels(model.terms, curve.partners))}" if curve.partners else ""
         words = f"The model bends with {name}{way}. slopes() and the curve plot show how."
     test = joint_test(model, [place for term in curve.terms for place in model.design.places[term]])
     return words if test is None or math.isnan(test.f) else f"{words} All of {name} together: {f_phrase(test)}."

@@ -9,11 +9,13 @@ import numpy as np
 from betahat.core.block import Array
 from betahat.core.solving import PROMISE
 from betahat.errors import listing
-from betahat.fitting.model import Model
+from betahat.fitting.model import Model, Penalty
 from betahat.fitting.new_rows import history_needed
 from betahat.formatting import counted, digits_for, f_phrase, interval, number, p_value, percent, share
 from betahat.formula.algebra import Term
-from betahat.formula.terms import term_label
+from betahat.formula.terms import plain_label, term_label
+from betahat.formula.tree import unwrapped
+from betahat.inference.intervals import log_base
 from betahat.inference.wald import model_test
 from betahat.present.account import column_notes, conventions, rows_line
 from betahat.present.curve_words import basis_terms, curve_lines
@@ -65,7 +67,7 @@ def fitted_equation(model: Model) -> str:
         times = f" × {design.names[j]}" if design.coefficients[j].term else ""
         terms.append(f"{'-' if value < 0 else '+'} {size}{times}")
     terms += [f"+ ... ({counted(len(shown) - len(terms), 'more term')})"] if len(shown) > len(terms) else []
-    bases = (own.parts[0].label for term in basis_terms(model) for own in term if own.function.is_basis)
+    bases = (plain_label(own.parts[0]) for term in basis_terms(model) for own in term if own.function.is_basis)
     terms += [f"+ curve({name})" for name in dict.fromkeys(bases)]
     terms += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
     terms += [f"+ {offset.parts[0].text}" for offset in design.terms.offsets]
@@ -80,6 +82,8 @@ def estimate_cells(row: Mapping[str, Any]) -> list[str]:
 
 
 def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
+    if model.penalty is not None:
+        return _shrunk_parts(model, model.penalty)
     covariance, rows = model.covariance, []
     own_df = covariance.kind == "CR2"
     shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
@@ -105,6 +109,23 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
     ]
 
 
+def _shrunk_parts(model: Model, penalty: Penalty) -> list[Part]:
+    shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
+    rows = [[model.names[place], number(model.coef[place, 0])] for place in shown]
+    more = len(model.names) - len(rows)
+    left_out = f"The table leaves out {counted(more, 'coefficient')}; tidy() and --json have all. " * bool(more)
+    worth = f"which leaves them the freedom of {number(penalty.parameters[0], 3)}"
+    shrunk = (
+        f"A ridge penalty of {number(penalty.values[0], 3)} shrinks the coefficients, {worth}. They have no p-values."
+    )
+    quiet = (left_out + shrunk, *conventions(model.design))
+    return [
+        Grid(["Term", "Estimate"], rows),
+        *(Paragraph(line, "quiet") for line in quiet),
+        *map(Paragraph, curve_lines(model)),
+    ]
+
+
 def quality_lines(model: Model) -> list[str]:
     r2, adj_r2, sigma, sse = (float(value[0]) for value in (model.r2, model.adj_r2, model.sigma, model.sse))
     response = model.response
@@ -122,7 +143,11 @@ def quality_lines(model: Model) -> list[str]:
     if model.df_resid:
         at, weighted = ("", "") if model.spec.weights is None else (" at weight 1", "weighted ")
         errors = f"{weighted}sum of squared errors (SSE) {number(sse, 5)}"
-        lines.append(f"Typical error (sigma) {number(sigma)}{at}; {errors}.")
+        typical = f"{number(sigma)}{at}"
+        if (base := log_base(model)) and base * sigma < 1 and not at:
+            own = unwrapped(model.terms.responses[0]).parts[0].label
+            typical = f"about {percent(math.expm1(base * sigma), 2)} of {own}, or {typical} in logs"
+        lines.append(f"Typical error (sigma) {typical}; {errors}.")
     covariance = model.covariance
     is_slow = covariance.small_sample and model.n * (model.rank - model.basis.absorber.rank) ** 4 > 20 * _MOST_TEST_WORK
     if not (is_slow or math.isnan((test := model_test(model)).f)):
@@ -148,6 +173,8 @@ def notes(model: Model) -> list[str]:
     if not model.df_resid:
         withheld = "standard errors, intervals and tests are withheld"
         found.append(f"There are only as many rows as coefficients, so {withheld}.")
+        if len(model.names) > model.n:
+            found.append("With more columns than rows, use ridge='auto' (--ridge auto), which shrinks them all.")
     elif not model.has_noise:
         which = " for some responses" if model.solution.sse.any() else ""
         found.append(f"The fit is exact{which}: the residuals are only rounding, so t and p are withheld.")
@@ -166,10 +193,11 @@ def _many_responses(model: Model) -> list[Part]:
     rows = [[name, share(r2), number(sigma)] for name, r2, sigma in each]
     more = f"The table leaves out {counted(model.responses - 20, 'response')}. " if model.responses > 20 else ""
     title = f"{counted(model.responses, 'response')}, each with {counted(len(model.names), 'coefficient')}"
+    errors = f"Standard errors: {model.covariance.label}." if model.penalty is None else "It is a ridge fit."
     return [
         Paragraph(title, "strong"),
         Grid(["Response", "R²", "Sigma"], rows),
-        Paragraph(f"{more}tidy() has every coefficient. Standard errors: {model.covariance.label}.", "quiet"),
+        Paragraph(f"{more}tidy() has every coefficient. {errors}", "quiet"),
         *(Paragraph(line, "quiet") for line in conventions(model.design)),
         *(Paragraph(line) for line in (rows_line(model.counts), *notes(model))),
     ]

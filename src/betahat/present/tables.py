@@ -6,12 +6,14 @@ from functools import partial
 from typing import Any
 
 from betahat.columns import level_text
-from betahat.formatting import BLANK, f_phrase, interval, number, p_value, percent
+from betahat.formatting import BLANK, counted, f_phrase, interval, number, p_value, percent
 from betahat.inference.hypotheses import Test
+from betahat.predicting.validation import CrossValidation
 from betahat.present.document import Grid, Heading, Paragraph, Part
 from betahat.present.page import Page, Shown
 from betahat.present.summary import estimate_cells
 
+_LEAST_SKILL = 0.01
 RowDicts = Sequence[Mapping[str, Any]]
 
 
@@ -77,6 +79,24 @@ def press_parts(press: float, n: int) -> list[Part]:
     found = f"PRESS {number(press, 5)}: predicting each row from the others typically misses by {typical}."
     infinite = "Infinite: a row has leverage 1, so the others cannot predict it."
     return [Heading("Leave-one-out error"), Paragraph(found if press < math.inf else infinite)]
+
+
+class ShownValidation(Shown, CrossValidation):
+    def page(self) -> Page:
+        return Page(validation_parts(self))
+
+
+def validation_sentence(found: CrossValidation) -> str:
+    share = "" if math.isnan(found.typical_share) else f", and half are within {percent(found.typical_share, 2)}"
+    misses = f"predictions of {found.response} miss by {number(found.mae, 3)} on average{share}"
+    skill = f"R² is {number(found.r2, 3)}" if found.r2 > _LEAST_SKILL else "they do no better than the mean"
+    return f"On rows left out, {misses}. The root mean square error is {number(found.rmse, 3)}, and {skill}."
+
+
+def validation_parts(found: CrossValidation) -> list[Part]:
+    covered = "" if math.isnan(found.coverage) else f" The 95% ranges hold {percent(found.coverage)} of those rows."
+    method = f"{counted(found.n, 'row')} in {counted(found.folds, 'fold')}{found.how and ', '}{found.how}."
+    return [Heading("Cross-validation"), Paragraph(validation_sentence(found) + covered), Paragraph(method, "quiet")]
 
 
 def group_parts(rows: RowDicts, total: int, account: Sequence[str]) -> list[Part]:

@@ -48,6 +48,9 @@ class View(Source):
         self.source, self.names = source, source.names
         self.describe_like(source)
 
+    def column_type(self, name: str) -> ColumnType:
+        return self.source.column_type(name)
+
     def _rewriting(self, request: Request) -> tuple[Request, Callable[[Chunk], Chunk]]:
         """What to ask of the source, and a picklable function from its chunks to those requested."""
         raise NotImplementedError
@@ -195,6 +198,25 @@ def _differs(name: str, given: ColumnType, wanted: ColumnType) -> bool:
         old, new = _HOLDS[wanted.kind], _HOLDS[given.kind]
         raise BetahatError(f"The model was fitted on {old} in {name!r}, but the new rows hold {new}. Give {old}.")
     return (given.zone is None) != (wanted.zone is None)
+
+
+class WithBlanks(View):
+    """With more columns, which have no values."""
+
+    def __init__(self, source: Source, blanks: Sequence[str]) -> None:
+        super().__init__(source)
+        self._blanks, self.names = blanks, [*source.names, *blanks]
+
+    def column_type(self, name: str) -> ColumnType:
+        return PLAIN["empty"] if name in self._blanks else self.source.column_type(name)
+
+    def _rewriting(self, request: Request) -> tuple[Request, Callable[[Chunk], Chunk]]:
+        names = tuple(name for name in request.names if name not in self._blanks)
+        return request._replace(names=names), partial(_with_blanks, self._blanks)
+
+
+def _with_blanks(names: Sequence[str], chunk: Chunk) -> Chunk:
+    return replace(chunk, columns={**chunk.columns, **dict.fromkeys(names, np.full(chunk.rows, np.nan))}, panels=None)
 
 
 class Gaps(NamedTuple):

@@ -1,0 +1,67 @@
+"""Ridge regression for every penalty at once, from one eigendecomposition of centred and scaled columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.core.block import Array
+
+_GRID = 10.0 ** np.arange(-8, 3.01, 0.02)  # of penalties, over the largest eigenvalue
+
+
+class RidgePath(NamedTuple):
+    """Penalties run over the responses, along their last axis."""
+
+    values: Array  # the eigenvalues of X'X that are more than rounding
+    vectors: Array  # columns × those
+    along: Array  # those × responses: X'y along each vector
+    total: Array  # y'y
+
+    @staticmethod
+    def of_products(gram: Array, cross: Array, total: Array) -> RidgePath:
+        values, vectors = _spectrum(gram)
+        return RidgePath(values, vectors, vectors.T @ cross, total)
+
+    @staticmethod
+    def of_rows(x: Array, y: Array) -> RidgePath:
+        """With more columns than rows, XX' is the smaller and has the same eigenvalues."""
+        if x.shape[1] <= len(x):
+            return RidgePath.of_products(x.T @ x, x.T @ y, (y * y).sum(axis=0))
+        values, left = _spectrum(x @ x.T)
+        return RidgePath(values, x.T @ (left / np.sqrt(values)), (left * np.sqrt(values)).T @ y, (y * y).sum(axis=0))
+
+    def slopes(self, penalties: Array) -> Array:
+        return self.vectors @ (self.along / (self.values[:, None] + penalties))
+
+    def used_up(self, penalties: Array) -> Array:
+        """The effective number of slopes."""
+        return (self.values / (self.values + penalties[..., None])).sum(axis=-1)
+
+    def sse(self, penalties: Array, spare: float) -> Array:
+        """`spare` is the number of rows, less any that centring took."""
+        explained = (self.along * self.along).T / self.values
+        least = np.maximum(self.total - explained.sum(axis=1), 0.0) * (spare > len(self.values))
+        return least + (explained * (penalties[..., None] / (self.values + penalties[..., None])) ** 2).sum(axis=-1)
+
+    def best(self, spare: float) -> Array:
+        """By generalised cross-validation."""
+        grid = _GRID[:, None] * self.values.max(initial=1.0)
+        scores = [self.sse(own, spare) / np.maximum(spare - self.used_up(own), 1e-300) ** 2 for own in grid]
+        return grid[np.argmin(scores, axis=0), 0]
+
+    def left_out(self, x: Array, y: Array, leverage: Array | float, penalties: Iterable[float]) -> Iterator[Array]:
+        """For each penalty, some rows' errors when each is left out. `leverage` is that of the centring."""
+        turned = x @ self.vectors
+        squares = turned * turned
+        for penalty in penalties:
+            spare = 1 - leverage - squares @ (1 / (self.values + penalty))
+            yield (y - turned @ (self.along / (self.values[:, None] + penalty))) / spare[:, None]
+
+
+def _spectrum(matrix: Array) -> tuple[Array, Array]:
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > 8 * np.finfo(float).eps * len(values) ** 0.5 * values.max(initial=0.0)
+    return values[kept], vectors[:, kept]

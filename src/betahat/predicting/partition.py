@@ -1,0 +1,98 @@
+"""Dealing a fit's rows into folds: at random, by cluster, in order of time, or as a column says."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.columns import MISSING, Chunk, Request, by_code, labels_of, take
+from betahat.core.block import Array
+from betahat.errors import BetahatError
+from betahat.fitting.computed import masked
+from betahat.fitting.passes import DataPass
+from betahat.formula.terms import PERIOD
+from betahat.sources.base import Source
+from betahat.sources.views import View
+
+_MOST_FOLDS, _MOST_SHUFFLED = 1000, 100_000
+
+
+class Partition(NamedTuple):
+    codes: Array  # each input row's fold, or `MISSING` if the fit left it out
+    size: int
+    how: str = ""
+    is_forward: bool = False  # whether a fold is predicted from the earlier ones only
+
+    def training(self, fold: int) -> Array:
+        """Whether each fold is among those that predict this one."""
+        return np.arange(self.size) < fold if self.is_forward else np.arange(self.size) != fold
+
+
+def partition(rows: DataPass, whole: Source | None, folds: Any, seed: int) -> Partition:
+    model, rng = rows.model, np.random.default_rng(seed)
+    used: Any = slice(None)
+    if model.counts.used < model.counts.rows:
+        used = ~np.isnan(rows.residuals_or_fitted(fitted=False)[:, 0])
+    found, how = np.full(model.counts.rows, MISSING, np.int16), ""
+    if isinstance(folds, str):
+        codes, count = _distinct(whole or rows.source, folds, used)
+        if count > _MOST_FOLDS:
+            raise BetahatError(f"{folds} would make {count:,} folds, and the limit is {_MOST_FOLDS:,}.")
+        how = f"one for each {folds}"
+    elif isinstance(folds, bool) or not isinstance(folds, int | np.integer) or not 2 <= folds <= _MOST_FOLDS:
+        raise BetahatError(f"folds= is a number from 2 to {_MOST_FOLDS:,}, or the name of a column.")
+    elif model.spec.time is not None:
+        periods, number = _distinct(rows.source, PERIOD, used)
+        count = min(int(folds) + 1, number)
+        codes, how = periods.astype(np.int64) * count // number, "each predicted from earlier times"
+    elif group := next(iter(model.spec.clusters), model.spec.unit):
+        groups, number = _distinct(rows.source, group, used)
+        count, how = min(int(folds), number), f"keeping each {group.strip('()')} together"
+        codes = (rng.permutation(number) % count)[groups]
+    else:
+        count, number = min(int(folds), model.counts.used), model.counts.used
+        codes = rng.permutation(number) % count if number < _MOST_SHUFFLED else rng.integers(0, count, number, np.int16)
+    if count < 2:
+        raise BetahatError("Cross-validation needs at least 2 folds, and these rows make only one.")
+    found[used] = codes
+    return Partition(found, count, how, model.spec.time is not None and not isinstance(folds, str))
+
+
+def _distinct(source: Source, name: str, used: Any) -> tuple[Array, int]:
+    codes = labels_of(source.whole(Request((name,), frozenset([name])))[name]).codes[used]
+    if codes.min() < 0:
+        raise BetahatError(f"{name} is missing in some of the rows used, which therefore have no fold.")
+    present, places = np.unique(codes, return_inverse=True)
+    return places, len(present)
+
+
+def parts_of(partition: Partition, chunk: Chunk) -> Iterator[tuple[int, Array, Chunk]]:
+    """Each fold that has rows in a chunk, their places there, and those rows."""
+    codes = partition.codes[chunk.start : chunk.start + chunk.rows]
+    order = np.argsort(codes, kind="stable")
+    bounds = codes[order].searchsorted(np.arange(partition.size + 1)).tolist()
+    ordered = Chunk({name: take(column, order) for name, column in chunk.columns.items()}, chunk.rows, 0, chunk.engine)
+    for fold, (start, stop) in enumerate(pairwise(bounds)):
+        if stop > start:
+            yield fold, order[start:stop], ordered.part(start, stop)
+
+
+class Training(View):
+    """With no values in the rows that do not predict a fold."""
+
+    def __init__(self, source: Source, partition: Partition, fold: int) -> None:
+        super().__init__(source)
+        self._is_inside = by_code(partition.training(fold), partition.codes, False)
+
+    def _rewriting(self, request: Request) -> tuple[Request, Callable[[Chunk], Chunk]]:
+        return request, partial(_only, self._is_inside)
+
+
+def _only(is_inside: Array, chunk: Chunk) -> Chunk:
+    own = is_inside[chunk.start : chunk.start + chunk.rows]
+    return replace(chunk, columns={name: masked(column, own) for name, column in chunk.columns.items()}, panels=None)
