@@ -106,6 +106,10 @@ class Analysis:
                 self._pattern = pattern_of(model, held)
         return self._validations[folds, seed]
 
+    def usual_validation(self) -> CrossValidation:
+        """For a chosen model, the one that its notes tell of."""
+        return next(iter(self._validations.values())) if self.chooser else self.validated()
+
     def rows(self, feature: str, in_order: bool = False) -> DataPass:
         """A handle for another pass over the fitted rows, which `feature` needs."""
         if self.source is None:

@@ -24,10 +24,11 @@ from betahat.formula.tree import quote
 from betahat.inference.settings import Names, listed
 from betahat.limits import MOST_SEARCHED_COLUMNS
 from betahat.predicting.searching import sampled, search
-from betahat.predicting.survey import survey, tame_range
+from betahat.predicting.survey import survey, tame_range, wild_values
 from betahat.present.tables import validation_sentence
 from betahat.regression import fit_arguments
 from betahat.sources.base import Source
+from betahat.sources.files.read_options import checked_marks
 from betahat.sources.opening import SomeMarks, open_data
 from betahat.sources.streamed import ProgressBar
 
@@ -62,7 +63,11 @@ def auto(
     low, high = tame_range(y)
     is_tame = (y >= low) & (y <= high)
     usable, faults = survey(response, {name: take(own, is_tame) for name, own in columns.items()}, source)
-    options: dict[str, Any] = {} if missing is None else {"missing": missing}
+    numbers = (name for name in usable if source.kind(name) in ("number", "float32"))
+    wild = {name: own for name in numbers if (own := wild_values(np.asarray(columns[name])))}
+    marks = {name: list(own) for name, own in checked_marks("missing", missing).items()}
+    marks |= {name: [*marks.get(name, ()), *own] for name, own in wild.items()}
+    options: dict[str, Any] = {"missing": marks} if marks else {}
     bounds = [
         f"{quote(response)} {sign} {end:.15g}"
         for sign, end, own in ((">=", low, y.min()), ("<=", high, y.max()))
@@ -71,7 +76,7 @@ def auto(
     options |= {"subset": " & ".join(bounds)} if bounds else {}
     folds = 10 if len(y) * len(usable) < _MOST_FOR_TEN_FOLDS else 5
     with ProgressBar("the models") as bar, one_blas_thread:
-        inside = with_expressions(source, NO_ROLES, options.get("subset"))[0]
+        inside = with_expressions(open_data(source, None, wild or None), NO_ROLES, options.get("subset"))[0]
         choice = search(response, usable, inside, seed)
         analysis = fit_arguments(
             choice.formula, source, True, options | {"ridge": choice.ridge, "limits": choice.limits}
@@ -87,6 +92,10 @@ def auto(
     )
     if bounds:
         remarks += (f"Left out, as far from all the others: {response} of {listing(map(number, y[~is_tame]))}.",)
+    remarks += tuple(
+        f"Taken as missing, as far from all the others: {name} of {listing(map(number, own))}."
+        for name, own in wild.items()
+    )
     design = analysis.model.design
     terms = terms_of(design.terms.spec._replace(remarks=(*design.terms.spec.remarks, *remarks)))
     analysis.model = replace(analysis.model, design=replace(design, terms=terms))

@@ -1,6 +1,7 @@
 """`compare`: models side by side."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from betahat.core.distributions import FTest
 from betahat.errors import BetahatError
 from betahat.fit import Fit, analysis_of
 from betahat.fitting.model import Model
+from betahat.inference.intervals import in_own_units
 from betahat.inference.settings import Names
 from betahat.inference.wald import nested_test, same_rows
 from betahat.output import PathLike
@@ -29,12 +31,30 @@ class Comparison(Page):
     """
 
     def __init__(
-        self, fits: Sequence[Fit[Any, Any]], names: Sequence[str], tests: Sequence[FTest | None], look: Look
+        self,
+        fits: Sequence[Fit[Any, Any]],
+        names: Sequence[str],
+        tests: Sequence[FTest | None],
+        look: Look,
+        validate: bool | None,
     ) -> None:
         self._models, self._look = [analysis_of(fit).model for fit in fits], look
         self.fits, self.names, self.tests, self._comparable = fits, names, tests, _comparable(self._models)
-        parts = comparison_parts(self._models, names, tests, self._comparable, look)
+        if validate is None:  # where nothing else compares
+            differ = len({model.response for model in self._models}) > len(
+                {in_own_units(model)[0] for model in self._models}
+            )
+            validate = differ or any(model.penalty for model in self._models)
+        parts = comparison_parts(self._models, names, tests, self._comparable, look, self._errors() if validate else [])
         super().__init__(parts, [path for fit in fits for path in analysis_of(fit).paths])
+
+    def _errors(self) -> list[float]:
+        """NaN for a model that has no rows to show it."""
+        found = [np.nan] * len(self.fits)
+        for place, fit in enumerate(self.fits):
+            with suppress(BetahatError):
+                found[place] = analysis_of(fit).usual_validation().rmse
+        return found
 
     def plot(self, path: PathLike | None = None) -> "Figure":
         """The table's coefficients with their intervals, a colour for each model; also saved if `path` is given."""
@@ -58,10 +78,11 @@ class Comparison(Page):
         return getattr((None, *self.tests)[-1], "p", np.nan)
 
     def glance(self) -> Table:
-        """A row per model: its measures of fit, and `df`, `f` and `p` against the model before."""
+        """A row per model: its measures of fit with `cv_rmse`, and `df`, `f` and `p` against the model before."""
         columns: dict[str, Any] = {"model": list(self.names)}
         for key in ("n", "df_resid", "sse", "r2", "adj_r2", "aic", "bic"):
             columns[key] = [getattr(fit, key) for fit in self.fits]
+        columns["cv_rmse"] = self._errors()
         for key in ("df", "f", "p"):
             columns[key] = [float(getattr(test, key, np.nan)) for test in (None, *self.tests)]
         columns |= {key: np.where(self._comparable, np.ravel(columns[key]), np.nan) for key in ("aic", "bic")}
@@ -77,6 +98,7 @@ def compare(
     stars: bool | Sequence[float] = False,
     digits: int | None = None,
     test: bool = True,
+    cross_validate: bool | None = None,
 ) -> Comparison:
     """Set models side by side in a table for a paper, with an F test between neighbours that are nested.
 
@@ -88,6 +110,7 @@ def compare(
         stars: True for p below 0.05, 0.01 and 0.001; or other such limits.
         digits: The decimals of estimates and errors. By default each row has those that its errors need.
         test: False leaves the tests out.
+        cross_validate: Whether to show the error on rows left out. By default, where no other measure compares.
     """
     if len(fits) == 1 and isinstance(fits[0], list | tuple):
         fits = tuple(fits[0])
@@ -97,7 +120,7 @@ def compare(
     if len(names) != len(fits):
         raise BetahatError(f"There are {len(fits)} models but {len(names)} names.")
     tests = [_tested(*pair) if test else None for pair in pairwise(map(analysis_of, fits))]
-    return Comparison(fits, names, tests, Look.of(labels, keep, drop, stars, digits))
+    return Comparison(fits, names, tests, Look.of(labels, keep, drop, stars, digits), cross_validate)
 
 
 def _comparable(models: Sequence[Model]) -> list[bool]:

@@ -50,7 +50,7 @@ else:
     AnyTable, PerResponse = TypeVar("AnyTable"), TypeVar("PerResponse")
 
 PlotKind = Literal[
-    "checks", "fit", "coefficients", "partial", "loss", "event", "means", "interaction", "curve",
+    "checks", "fit", "coefficients", "partial", "loss", "event", "means", "interaction", "curve", "breakdown",
     "linearity", "independence", "homoscedasticity", "normality", "collinearity", "influence",
 ]  # fmt: skip
 Floats = NDArray[np.float64]
@@ -414,6 +414,32 @@ class Fit(Generic[AnyTable, PerResponse]):
         columns = analysis.intervals(spread, level=level, kind=kind, weights=column, unknown=unknown).of_all(source)
         return make_table(columns, analysis.as_pandas or source.pandas_index is not None, source.pandas_index)
 
+    def breakdown(self, new: object = None, unknown: Unknown = "error") -> AnyTable:
+        """Why each prediction is what it is: `row` (from 1), `term` and `contribution`, which add up to `predict`'s.
+
+        The first term is the prediction for a typical row, whose columns are at their means. Each other is what a
+        predictor adds to that. For a log response, `percent` gives it as a change in the response itself.
+        """
+        from betahat.predicting.breakdown import breakdown_columns
+
+        check_unknown(unknown)
+        return self._table(
+            breakdown_columns(self._analysis.single("breakdown()"), self._analysis.new_rows(new), unknown)
+        )
+
+    def export(
+        self, language: Literal["sql", "spreadsheet"], *, columns: Sequence[str] | None = None, own_units: bool = True
+    ) -> str:
+        """The prediction as one SQL expression, or as a formula for row 2 of a spreadsheet.
+
+        A sheet's `columns`, from A on, are by default those of the fitted data, or a loaded model's predictors.
+        For a log or root response it is the median in the response's own units, unless `own_units` is False.
+        """
+        from betahat.present.export import exported
+
+        whole, model = self._analysis.whole, self._analysis.single("export()")
+        return exported(model, language, columns or (whole.names if whole else model.terms.predictors), own_units)
+
     def check(self) -> Checks:
         """Test the six assumptions. Each `checks[name]` is a verdict, and `next_step` is the one thing to do first."""
         return self._checks
@@ -455,28 +481,44 @@ class Fit(Generic[AnyTable, PerResponse]):
             return derive(model, rows, None, None)
         return derive(model, rows, analysis.new_rows(predict), analysis.intervals())
 
-    def plot(self, kind: PlotKind = "checks", path: PathLike | None = None, *, terms: Names = None) -> Figure:
+    def plot(
+        self, kind: PlotKind = "checks", path: PathLike | None = None, *, terms: Names = None, new: object = None
+    ) -> Figure:
         """A Matplotlib figure, also saved if `path` is given. `"checks"` has a panel for each of the six.
 
         `terms` chooses the coefficients to draw; or for means, interactions and curves, one or two predictors.
+        `new` is the row whose prediction a breakdown shows.
         """
         from betahat.present.plots import needs_rows, plot, save_picture
 
         model, checks = self._analysis.single("plot()"), None
+        if kind == "loss":
+            self._analysis.plain("The 'loss' plot")
+        if (kind == "breakdown") == (new is None):
+            raise BetahatError("The 'breakdown' plot takes a row to predict as new=, and no other plot does.")
         if needs_rows(kind, terms):
             self._analysis.rows(f"The {kind!r} plot")
             checks = self.check()
-        figure = plot(kind, model, checks, partial(self._analysis.rows, f"The {kind!r} plot"), terms)
+        figure = plot(
+            kind,
+            model,
+            checks,
+            partial(self._analysis.rows, f"The {kind!r} plot"),
+            terms,
+            None if new is None else self._analysis.new_rows(new),
+        )
         if path is not None:
             save_picture(figure, path, self._analysis.paths)
         return figure
 
     def report(self, path: PathLike, predict: object = None) -> Path:
-        """Write one self-contained HTML file: verdict, coefficients, checks, remedies, plots and derivation."""
+        """Write one self-contained HTML file: any predictions, then the checks, coefficients and derivation."""
         from betahat.present.report import write_report
 
         self._analysis.single("report()"), self._analysis.rows("report()")
-        return write_report(self.check(), path, None if predict is None else self._analysis.new_rows(predict))
+        return write_report(
+            self._analysis, self.check(), path, None if predict is None else self._analysis.new_rows(predict)
+        )
 
     def update(
         self,

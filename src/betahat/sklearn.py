@@ -1,4 +1,4 @@
-"""A replacement for scikit-learn's `LinearRegression`."""
+"""Replacements for scikit-learn's `LinearRegression`, `Ridge` and `RidgeCV`."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -10,6 +10,7 @@ from betahat.columns import PLAIN, Chunk, Request
 from betahat.core.block import Array, Block, Layout
 from betahat.core.combining import Combination, combine
 from betahat.core.engine import Engine
+from betahat.core.ridge import RidgePath
 from betahat.core.threads import at_most
 from betahat.errors import BetahatError, missing_extra
 from betahat.fit import Fit, analysis_of
@@ -24,6 +25,7 @@ from betahat.sources.memory import Matrices
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
     from sklearn.utils import assert_all_finite
+    from sklearn.utils.metaestimators import available_if
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(missing_extra("betahat.sklearn", "sklearn")) from error
@@ -33,33 +35,14 @@ _PLAIN_TYPES = ("float64", "float32", "int64", "int32", "Float64", "Float32", "I
 _AS_GIVEN = {"accept_sparse": "csr", "ensure_all_finite": False}
 
 
-class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """Ordinary least squares with scikit-learn's interface, and the whole betahat fit as `result_`.
-
-    Args:
-        fit_intercept: Whether to fit an intercept.
-        copy_X: Either value is safe, since X is never copied or changed.
-        tol: Only the default is accepted: rank is decided from rounding error, with no cut-off to choose.
-        n_jobs: The most threads to use. None and -1 mean all the cores that the process may use.
-        positive: Only False is accepted: constrained coefficients are not ordinary least squares.
-
-    After a fit it has `coef_`, `intercept_`, `rank_`, `singular_`, `n_features_in_`, `feature_names_in_` (given a
-    frame) and `result_`. Where columns are dependent, `coef_` is the solution of least norm.
-    """
-
+class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
     result_: Fit
+    fit_intercept: bool
+    n_jobs: int | None = None
 
-    def __init__(
-        self,
-        *,
-        fit_intercept: bool = True,
-        copy_X: bool = True,
-        tol: float = _DEFAULT_TOL,
-        n_jobs: int | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.fit_intercept, self.copy_X, self.tol = fit_intercept, copy_X, tol
-        self.n_jobs, self.positive = n_jobs, positive
+    def _options(self) -> dict[str, Any]:
+        """The keywords for `ols`, once the estimator's own are checked."""
+        raise NotImplementedError
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -77,17 +60,15 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
     def _fit(self, X: Any, y: Any, weights: Any, before: Fit | None, precise: bool) -> Self:
-        self._check_options()
+        options = self._options()
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise BetahatError(f"fit_intercept is True or False, not {self.fit_intercept!r}.")
         X, y = self._validated(X, y, reset=before is None)
         if weights is not None:
-            weights = np.full(len(y), weights, np.float64) if np.isscalar(weights) else np.asarray(weights, np.float64)
-            if weights.shape != (len(y),):
-                raise BetahatError(f"sample_weight has shape {weights.shape}, but there are {len(y):,} rows.")
-            if weights.max() > LEAST_WEIGHT**0.5:  # beside that, a weight too small to take counts for nothing
-                weights = np.where((weights > 0) & (weights < LEAST_WEIGHT), 0.0, weights)
+            weights = _as_weights(weights, len(y))
         with at_most(self.n_jobs):
             if before is None:
-                options = {"cov": "classical"} | ({} if weights is None else {"weights": weights})
+                options |= {} if weights is None else {"weights": weights}
                 result = fit_arguments(X, y, self.fit_intercept, options, precise)
             else:
                 result = _updated(analysis_of(before), X, y, weights)
@@ -100,18 +81,6 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         self.coef_ = coef[first:].T.copy() if y.ndim == 2 else coef[first:, 0].copy()
         self.intercept_ = (coef[0].copy() if y.ndim == 2 else coef[0, 0]) if first else 0.0
         return self
-
-    def _check_options(self) -> None:
-        if self.positive:
-            raise BetahatError(
-                "positive=True constrains the coefficients, which is not ordinary least squares. Use scikit-learn's."
-            )
-        if self.tol != _DEFAULT_TOL:
-            raise BetahatError(
-                "tol has no meaning here: betahat solves directly and finds the rank from rounding error. Leave it out."
-            )
-        if not isinstance(self.fit_intercept, bool | np.bool_):
-            raise BetahatError(f"fit_intercept is True or False, not {self.fit_intercept!r}.")
 
     def _validated(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
         """Sound arrays and frames of numbers pass as they are. The kernel notices values that are not finite."""
@@ -144,6 +113,44 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             assert_all_finite(X, estimator_name="LinearRegression", input_name="X")
         return predictions.T if np.ndim(self.coef_) == 2 else predictions[0]
 
+
+class LinearRegression(_Linear):
+    """Ordinary least squares with scikit-learn's interface, and the whole betahat fit as `result_`.
+
+    Args:
+        fit_intercept: Whether to fit an intercept.
+        copy_X: Either value is safe, since X is never copied or changed.
+        tol: Only the default is accepted: rank is decided from rounding error, with no cut-off to choose.
+        n_jobs: The most threads to use. None and -1 mean all the cores that the process may use.
+        positive: Only False is accepted: constrained coefficients are not ordinary least squares.
+
+    After a fit it has `coef_`, `intercept_`, `rank_`, `singular_`, `n_features_in_`, `feature_names_in_` (given a
+    frame) and `result_`. Where columns are dependent, `coef_` is the solution of least norm.
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = _DEFAULT_TOL,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept, self.copy_X, self.tol = fit_intercept, copy_X, tol
+        self.n_jobs, self.positive = n_jobs, positive
+
+    def _options(self) -> dict[str, Any]:
+        if self.positive:
+            raise BetahatError(
+                "positive=True constrains the coefficients, which is not ordinary least squares. Use scikit-learn's."
+            )
+        if self.tol != _DEFAULT_TOL:
+            raise BetahatError(
+                "tol has no meaning here: betahat solves directly and finds the rank from rounding error. Leave it out."
+            )
+        return {"cov": "classical"}
+
     @property
     def singular_(self) -> Array:
         """The singular values of X, centred and weighted as it was fitted."""
@@ -152,6 +159,103 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         columns = columns[:, 1:] if model.terms.intercept else columns
         values = np.linalg.svd(columns, compute_uv=False)
         return np.pad(values, (0, columns.shape[1]))[: min(model.counts.rows, columns.shape[1])]
+
+
+class Ridge(_Linear):
+    """Least squares plus `alpha` times the sum of squared coefficients, which as in scikit-learn are not standardised.
+
+    `alpha` may have a value for each target. The solve is direct, so `solver`, `tol`, `max_iter` and `random_state`
+    change nothing. `partial_fit` takes batches.
+    """
+
+    def __init__(
+        self, alpha: Any = 1.0, *, fit_intercept: bool = True, copy_X: bool = True, max_iter: int | None = None,
+        tol: float = 1e-4, solver: str = "auto", positive: bool = False, random_state: Any = None,
+    ) -> None:  # fmt: skip
+        self.alpha, self.fit_intercept, self.copy_X, self.max_iter = alpha, fit_intercept, copy_X, max_iter
+        self.tol, self.solver, self.positive, self.random_state = tol, solver, positive, random_state
+
+    def _options(self) -> dict[str, Any]:
+        if self.positive or isinstance(self.alpha, str):
+            raise BetahatError("Ridge takes numbers for alpha, and cannot constrain its coefficients to be positive.")
+        self.n_iter_ = 1
+        return {"ridge": self.alpha, "is_standardised": False, "cov": "classical"}
+
+
+class RidgeCV(_Linear):
+    """`Ridge` with the best of `alphas`: by each row's error when left out, or given `cv`, by a grid search.
+
+    After a fit it also has `alpha_` and `best_score_`.
+    """
+
+    def __init__(
+        self, alphas: Any = (0.1, 1.0, 10.0), *, fit_intercept: bool = True, scoring: Any = None, cv: Any = None,
+        alpha_per_target: bool = False,
+    ) -> None:  # fmt: skip
+        self.alphas, self.fit_intercept, self.scoring, self.cv = alphas, fit_intercept, scoring, cv
+        self.alpha_per_target = alpha_per_target
+
+    def _options(self) -> dict[str, Any]:
+        return {"ridge": self.alpha_, "is_standardised": False}
+
+    partial_fit = available_if(lambda _: False)(_Linear.partial_fit)  # the choice needs all the rows at once
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the penalty, and fit with it."""
+        alphas = np.atleast_1d(np.asarray(self.alphas, np.float64))
+        if not (alphas > 0).all() or (self.alpha_per_target and self.cv is not None):
+            raise BetahatError("alphas must all be above 0, and alpha_per_target goes only with cv=None.")
+        if self.cv is None:
+            scores = self._left_out_scores(X, y, sample_weight, alphas)
+            scores = scores if self.alpha_per_target and np.ndim(y) == 2 else scores.mean(axis=1)
+            self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+        else:
+            from sklearn.model_selection import GridSearchCV
+
+            estimator = Ridge(fit_intercept=self.fit_intercept)
+            grid = GridSearchCV(estimator, {"alpha": alphas}, scoring=self.scoring, cv=self.cv, refit=False)
+            grid.fit(X, y, **({} if sample_weight is None else {"sample_weight": sample_weight}))
+            self.alpha_, self.best_score_ = grid.best_params_["alpha"], grid.best_score_
+        return super().fit(X, y, sample_weight)
+
+    def _left_out_scores(self, X: Any, y: Any, weights: Any, alphas: Array) -> Array:
+        """Alphas × targets."""
+        from sklearn.metrics import get_scorer
+
+        X, y = validate_data(self, X, y, y_numeric=True, multi_output=True, accept_sparse="csr")
+        x, y = (
+            np.array(X.toarray() if hasattr(X, "toarray") else X, np.float64),
+            np.asarray(y, np.float64).reshape(len(y), -1),
+        )
+        weights = np.ones(len(x)) if weights is None else _as_weights(weights, len(x))
+        shares, roots = weights / weights.sum() * self.fit_intercept, np.sqrt(weights)[:, None]
+        x -= shares @ x
+        x *= roots
+        centred = (y - shares @ y) * roots
+        errors = RidgePath.of_rows(x, centred).left_out(x, centred, shares, alphas)
+        if self.scoring is None:
+            return np.array([-(own * own).mean(axis=0) for own in errors])
+        scorer, echo = get_scorer(self.scoring), _Echo()
+        predictions = (y - own / np.where(roots > 0, roots, np.inf) for own in errors)
+        return np.array([[scorer(echo, *pair) for pair in zip(own.T, y.T, strict=True)] for own in predictions])
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """For a scorer, which asks an estimator for the predictions that we already have."""
+
+    def predict(self, predictions: Array) -> Array:
+        return predictions
+
+
+def _as_weights(given: Any, rows: int) -> Array:
+    weights = np.full(rows, given, np.float64) if np.isscalar(given) else np.asarray(given, np.float64)
+    if weights.shape != (rows,):
+        raise BetahatError(f"sample_weight has shape {weights.shape}, but there are {rows:,} rows.")
+    if not weights.any():
+        raise BetahatError("Every sample weight is zero, so there is nothing to fit.")
+    if weights.max() > LEAST_WEIGHT**0.5:  # beside that, a weight too small to take counts for nothing
+        weights = np.where((weights > 0) & (weights < LEAST_WEIGHT), 0.0, weights)
+    return weights
 
 
 def _is_numeric(values: Any, *dimensions: int) -> bool:

@@ -12,9 +12,10 @@ import typer
 from typer.core import TyperCommand
 
 from betahat import __version__
+from betahat.cli.auto_command import auto, columns
 from betahat.cli.meaning_commands import contrasts, means, slopes
 from betahat.cli.model_commands import check, compare, effect, explain, fit
-from betahat.cli.predict_command import predict
+from betahat.cli.predict_command import export, predict
 from betahat.errors import BetahatError
 
 
@@ -38,7 +39,7 @@ def compile_kernels() -> None:
 
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (fit, predict, check, explain, slopes, means, contrasts, effect, compare):
+for command in (auto, fit, predict, check, explain, slopes, means, contrasts, effect, compare, columns, export):
     app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
 app.command("compile")(compile_kernels)
 
@@ -59,6 +60,7 @@ def _betahat(
 
     \b
     Examples:
+      betahat auto sales.xlsx price --predict new_houses.xlsx --report valuation.html
       betahat fit houses.csv "price ~ sq_ft" --predict sq_ft=1000
       betahat fit houses.csv "price ~ sq_ft" --save model.json
       betahat predict model.json new.csv --out predictions.csv

@@ -1,8 +1,8 @@
 """The commands that fit a model: fit, check, explain, compare and effect."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -17,6 +17,7 @@ from betahat.cli.options import (
     Json,
     Predict,
     Reading,
+    are_files,
     data_and_formula,
     named_values,
     split_at_formula,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from betahat.present.document import Part
     from betahat.sources.base import Source
 
-_PLOT_KINDS = "checks (the default), fit, coefficients, means, interaction, curve, partial, event or loss."
+_PLOT_KINDS = "checks (the default), fit, coefficients, means, interaction, curve, partial, event, breakdown or loss."
 
 
 class Format(StrEnum):
@@ -51,7 +52,8 @@ class Pictures:
 
     def write(self, fit: "Fit", new: "Source | None" = None) -> None:
         if self.plot:
-            fit.plot(cast(Any, self.plot_kind), self.plot, terms=self.plot_term or None)
+            row = new if self.plot_kind == "breakdown" else None
+            fit.plot(cast(Any, self.plot_kind), self.plot, terms=self.plot_term or None, new=row)
         if self.report:
             fit.report(self.report, new)
 
@@ -63,6 +65,8 @@ class Extras:
     vif: Annotated[bool, typer.Option("--vif", help="Add variance inflation factors.")] = False
     standardized: Annotated[bool, typer.Option("--standardized", help="Add standardised coefficients.")] = False
     press: Annotated[bool, typer.Option("--press", help="Add the leave-one-out prediction error.")] = False
+    cross_validate: Annotated[bool, typer.Option("--cross-validate", help="Add the error on rows left out.")] = False
+    breakdown: Annotated[str | None, text("FILE", "Write each predictor's part in each of the predictions.")] = None
     augment: Annotated[str | None, text("FILE", "Write each row's residual, leverage and influence.")] = None
     dfbetas: Annotated[str | None, text("FILE", "Write each row's pull on each coefficient.")] = None
     fixed_effects: Annotated[str | None, text("FILE", "Write the estimate for each level after the |.")] = None
@@ -82,13 +86,26 @@ class Extras:
         ):
             if table is not None:
                 yield key, table.to_dicts(), tables.titled_table(title, table.to_dicts())
+        if self.cross_validate:
+            found = fit.cross_validate()
+            yield (
+                "cross_validation",
+                {key: own for key, own in vars(found).items() if key != "predictions"},
+                tables.validation_parts(found),
+            )
         if self.press:
             yield "press", (press := fit.press()), tables.press_parts(press, fit.n)
 
 
-def _check_outputs(source: "Source", pictures: Pictures, model: str | None = None, *tables: str | None) -> None:
-    """Before the work, so that a slip in a path does not waste it."""
-    targets = [check_target(path, source.paths) for path in (pictures.report, pictures.plot, model, *tables) if path]
+def check_outputs(
+    source: "Source", pictures: Pictures, model: str | None = None, *tables: str | None, others: Sequence[str] = ()
+) -> None:
+    """Before the work, so that a slip in a path does not waste it. `others` may name more inputs."""
+    targets = [
+        check_target(path, [*source.paths, *others])
+        for path in (pictures.report, pictures.plot, model, *tables)
+        if path
+    ]
     check_ending(pictures.report or "", "A report", REPORT_ENDINGS)
     check_ending(model or "", "A model", MODEL_ENDINGS)
     for path in tables:
@@ -103,7 +120,7 @@ def fit(
     predict: Predict = None,
     save: Annotated[str | None, text("FILE", "Save the model, for betahat predict.")] = None,
     by: Annotated[list[str] | None, text("COLUMN", "Fit one model per group.")] = None,
-    out: Annotated[str | None, text("FILE", "Write the coefficients, as CSV or Parquet.")] = None,
+    out: Annotated[str | None, text("FILE", "Write the coefficients, as CSV, Excel or Parquet.")] = None,
     checks: Annotated[bool, typer.Option(help="Check the assumptions.")] = True,
     level: ConfidenceLevel = 0.95,
     as_json: Json = False,
@@ -124,20 +141,35 @@ def fit(
     """
     data, formula, more_values = split_at_formula(words) if predict else (*data_and_formula(words), [])
     source = reading.open(data)
-    _check_outputs(source, pictures, save, out, extras.augment, extras.dfbetas, extras.fixed_effects)
+    check_outputs(
+        source,
+        pictures,
+        save,
+        out,
+        extras.augment,
+        extras.dfbetas,
+        extras.fixed_effects,
+        extras.breakdown,
+        others=predict or (),
+    )
     with fitting.keywords(source) as keywords:
         if by:
             asks_more = predict or save or pictures != Pictures() or extras != Extras()
-            if asks_more or keywords.keys() & {"cov", "cluster", "lags", "time", "unit"}:
+            if asks_more or keywords.keys() & {"cov", "cluster", "lags", "time", "unit", "ridge"}:
                 way_out = "For more, fit a group on its own."
                 raise BetahatError(f"--by gives each group's coefficients and classical errors. {way_out}")
             return _fit_groups(formula, source, by, keywords, level, out, as_json)
         result = bh.ols(formula, source, **keywords)
-        new = typed_rows(result, [*predict, *more_values], reading) if predict else None
-        document, parts = _described(result, new, extras, level, reading.words(data) if checks else None)
+        new = new_rows_of(result, predict and [*predict, *more_values], reading)
+        document, parts = described(
+            result, new, extras, level, reading.words(data) if checks and not fitting.ridge else None
+        )
         pictures.write(result, new)
         tables = {out: lambda: result.tidy(level), extras.augment: result.augment, extras.dfbetas: result.dfbetas}
-        tables[extras.fixed_effects] = result.fixed_effects
+        tables |= {
+            extras.fixed_effects: result.fixed_effects,
+            extras.breakdown: lambda: result.breakdown(new, "missing"),
+        }
         for path in filter(None, tables):
             write_tables([tables[path]().to_dict()], path, source.paths)
         if save:
@@ -145,7 +177,14 @@ def fit(
     print_json(document) if as_json else show(parts)
 
 
-def _described(fit: "Fit", new: "Source | None", extras: Extras, level: float, data: list[str] | None) -> Any:
+def new_rows_of(fit: "Fit", words: Sequence[str] | None, reading: Reading) -> "Source | None":
+    """From files, or from values typed as NAME=VALUE."""
+    if not words:
+        return None
+    return replace(reading, sheet=None, skip=None).open(words) if are_files(words) else typed_rows(fit, words, reading)
+
+
+def described(fit: "Fit", new: "Source | None", extras: Extras, level: float, data: list[str] | None) -> Any:
     """As JSON and in words. With the words that named the `data`, it is checked too."""
     from betahat.fit import analysis_of
     from betahat.inference.wald import glance_columns
@@ -163,11 +202,12 @@ def _described(fit: "Fit", new: "Source | None", extras: Extras, level: float, d
 
         verdicts = verdict_parts(fit.check(), data=data)
     if new is not None:
-        intervals = analysis.intervals(level=level)
+        intervals = analysis.intervals(level=level, unknown="missing" if new.paths else "error")
         document["predictions"], more_parts = predictions(intervals, analysis.new_rows(new))
         parts += more_parts
     for key, value, more_parts in extras.results(fit, level):
         document[key], parts = value, parts + more_parts
+    document |= {} if model.penalty is None else {"ridge": fit.ridge}
     return document | ({} if data is None else fit.check().to_plain()), parts + verdicts
 
 
@@ -212,7 +252,7 @@ def check(
 
     data, formula = data_and_formula(words)
     source = reading.open(data)
-    _check_outputs(source, pictures)
+    check_outputs(source, pictures)
     with fitting.keywords(source) as keywords:
         result = bh.ols(formula, source, **keywords)
         checks = result.check()
@@ -265,6 +305,7 @@ def compare(
     drop: Annotated[list[str] | None, text("TERM", "Do not show these.")] = None,
     stars: Annotated[bool, typer.Option("--stars", help="Mark p below 0.05, 0.01 and 0.001.")] = False,
     digits: Annotated[int | None, text("N", "The decimals of estimates and errors.")] = None,
+    cross_validate: Annotated[bool, typer.Option("--cross-validate", help="Add the error on rows left out.")] = False,
     test: Annotated[bool, typer.Option(help="Test nested models that share their rows.")] = True,
     format: Format = Format.text,
     out: Annotated[str | None, text("FILE", "Write the table as .tex, .docx, .xlsx, .md or .html.")] = None,
@@ -285,7 +326,9 @@ def compare(
     with fitting.keywords(source) as keywords:
         fits = [bh.ols(formula, source, **keywords) for formula in (first, *others)]
         look: dict[str, Any] = {"labels": named_values(label, "--label"), "keep": keep, "drop": drop, "digits": digits}
-        table = bh.compare(*fits, names=name or None, stars=stars, test=test, **look)
+        table = bh.compare(
+            *fits, names=name or None, stars=stars, test=test, cross_validate=cross_validate or None, **look
+        )
     if out:
         table.save(out)
     if plot:

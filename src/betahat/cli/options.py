@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
@@ -26,7 +27,8 @@ DataAndFormula = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 ConfidenceLevel = Annotated[float, typer.Option(help="The level of intervals and ranges.")]
 Predict = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=VALUE", help="A new row to predict. Separate values with commas.")
+    list[str] | None,
+    typer.Option(metavar="FILE | NAME=VALUE", help="Rows to predict, or one's values with commas between."),
 ]
 
 
@@ -38,6 +40,11 @@ def split_at_formula(words: Sequence[str]) -> tuple[list[str], str, list[str]]:
     """The data, which a shell may have made many words of; the formula; and what follows it."""
     if len(words) < 2:
         raise BetahatError('Give the data and then a formula, as in: houses.csv "price ~ sq_ft".')
+    if not any("~" in word.lstrip("~") for word in words) and re.fullmatch(r"[\w .]+", words[-1]) and len(words) == 2:
+        example = shlex.join(["betahat", "auto", *words])
+        raise BetahatError(
+            f'A formula needs a ~, as in "{words[-1]} ~ sq_ft". To have one chosen for you, run: {example}'
+        )
     is_formula = ["~" in word.lstrip("~") and not os.path.exists(word) for word in words]
     place = is_formula.index(True, 1) if any(is_formula[1:]) else 1
     return list(words[:place]), words[place], list(words[place + 1 :])
@@ -113,6 +120,7 @@ class Fitting:
     time: Annotated[str | None, text("COLUMN", "Orders the rows, for lag(), diff(), HAC and DK.")] = None
     unit: Annotated[str | None, text("COLUMN", "Tells one series from another.")] = None
     subset: Annotated[str | None, text("CONDITION", "The rows to use, such as \"age >= 18 & sex == 'f'\".")] = None
+    ridge: Annotated[str | None, text("PENALTY", "Shrink the coefficients by this penalty, or by auto.")] = None
     leave_out: Annotated[str | None, text("ROWS", "Rows to leave out, counted from 1, such as 7,18.")] = None
     scheduler: Annotated[str | None, text("ADDRESS", "A Dask scheduler, whose workers read the files.")] = None
 
@@ -170,6 +178,10 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     return spelled_out
 
 
+def are_files(words: Sequence[str]) -> bool:
+    return all("=" not in word or os.path.exists(word) or "*" in word for word in words)
+
+
 def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
     """Rows from words such as `sq_ft=1000,type=flat`. A name that comes again starts the next row."""
     from betahat.fit import analysis_of
@@ -191,7 +203,9 @@ def typed_rows(fit: "Fit", typed: Sequence[str], reading: Reading) -> "Source":
             raise BetahatError(f"The model has no predictor {name!r}. {suggestion(name, names)}")
         pairs.setdefault(name if name in names else by_spelling[name.casefold()], []).append(value)
     rows = max(map(len, pairs.values()))
-    if lacking := [name for name in terms.predictors if len(pairs.get(name, ())) not in (1, rows)]:
+    if lacking := [
+        name for name in terms.predictors if len(pairs.get(name, ())) not in (1, rows, 0 if name in terms.filled else 1)
+    ]:
         raise BetahatError(f"Each prediction needs a value for {lacking[0]!r}. Add {lacking[0]}=VALUE.")
     columns = {name: values * (rows // len(values)) for name, values in pairs.items()}
     options, factors = checked_options(ReadOptions(**reading.keywords())), terms.predict_request.as_labels

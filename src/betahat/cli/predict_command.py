@@ -1,14 +1,13 @@
 """The predict command."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 import betahat as bh
-from betahat.cli.options import ConfidenceLevel, Json, Reading, text, typed_rows, with_groups
+from betahat.cli.options import ConfidenceLevel, Json, Reading, are_files, text, typed_rows, with_groups
 from betahat.cli.writing import account_entries, print_json, show, tell, write_tables
 from betahat.errors import BetahatError, listing
 from betahat.formatting import counted
@@ -24,7 +23,7 @@ def predict(
     new: Annotated[
         list[str], typer.Argument(metavar="NEW_DATA | NAME=VALUE...", help="A file of new rows, or their values.")
     ],
-    out: Annotated[str | None, text("FILE", "Write to CSV or Parquet.")] = None,
+    out: Annotated[str | None, text("FILE", "Write to CSV, Excel or Parquet.")] = None,
     keep: Annotated[list[str] | None, text("COLUMN", "Copy this column too, such as an ID.")] = None,
     kind: Annotated[
         str, typer.Option(metavar="KIND", help="Bound one more 'prediction', or the 'mean'.")
@@ -51,7 +50,7 @@ def predict(
     from betahat.present.predictions import prediction_chunks, predictions
 
     fit = bh.load(model)
-    is_file = all("=" not in word or os.path.exists(word) or "*" in word for word in new)
+    is_file = are_files(new)
     analysis = analysis_of(fit)
     given = _as_written(reading.open(new), keep or ()) if is_file else typed_rows(fit, new, reading)
     source, design, counts = analysis.new_rows(given), analysis.model.design, analysis.model.counts
@@ -79,6 +78,28 @@ def predict(
         show([*parts, *(Paragraph(line, "quiet") for line in about_fit)])
 
 
+def export(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file from betahat fit --save.")],
+    language: Annotated[str, typer.Argument(metavar="LANGUAGE", help="sql or spreadsheet.")],
+    like: Annotated[
+        str | None, text("FILE", "A table whose columns the sheet has. By default, the predictors.")
+    ] = None,
+) -> None:
+    """Write a saved model's prediction as an SQL expression, or as a formula for row 2 of a spreadsheet.
+
+    \b
+    Example:
+      betahat export model.json spreadsheet --like new_houses.xlsx
+    """
+    from betahat.fit import analysis_of
+
+    fit = bh.load(model)
+    names = bh.read(like).names if like else analysis_of(fit).model.terms.predictors
+    print(fit.export(cast(Any, language), columns=names))
+    if language == "spreadsheet":
+        tell([f"From column A on, the sheet has: {listing(names, 30)}."])
+
+
 def _as_written(source: "Source", names: Sequence[str]) -> "Source":
     """Columns of text that are only copied keep a word such as NA."""
     from betahat.columns import ColumnType
@@ -89,7 +110,9 @@ def _as_written(source: "Source", names: Sequence[str]) -> "Source":
 
 
 def _counting(chunks: Iterable[dict[str, Any]], blanks: Counter[str]) -> Iterator[dict[str, Any]]:
+    from betahat.fitting.assumed import ASSUMED
+
     for columns in chunks:
         places, notes, _ = columns["note"]
-        blanks.update(notes[places[places >= 0]])
+        blanks.update(note for note in notes[places[places >= 0]] if not note.startswith(ASSUMED))
         yield columns

@@ -12,6 +12,8 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
+from betahat.errors import BetahatError
+
 if TYPE_CHECKING:
     from betahat.present.document import Part
 
@@ -68,7 +70,7 @@ def _plain(value: Any) -> Any:
 
 
 def write_tables(parts: Iterable[Mapping[str, Any]], path: str | None, inputs: Sequence[Any] = ()) -> None:
-    """Write chunks of columns as one Parquet or CSV file, by its ending, or as CSV on standard output."""
+    """Write chunks of columns as one Parquet, Excel or CSV file, by its ending, or as CSV on standard output."""
     from betahat.output import replacing
     from betahat.sources.result_tables import make_table
 
@@ -80,6 +82,8 @@ def write_tables(parts: Iterable[Mapping[str, Any]], path: str | None, inputs: S
     with replacing(path, inputs) as scratch:
         if Path(path).suffix.lower() in (".parquet", ".pq"):
             _write_parquet(frames, scratch)
+        elif Path(path).suffix.lower() == ".xlsx":
+            _write_sheet(frames, scratch)
         else:
             with open(scratch, "wb") as file:
                 _write_csv(frames, file, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
@@ -110,3 +114,20 @@ def _write_parquet(frames: Iterable[Any], path: Path) -> None:
     with open(path, "wb") as file, ParquetWriter(file, first.schema, **options) as writer:
         for table in chain([first], tables):
             writer.write_table(table.cast(first.schema))
+
+
+def _write_sheet(frames: Iterable[Any], path: Path) -> None:
+    from xlsxwriter import Workbook
+
+    as_text = dict.fromkeys(("strings_to_formulas", "strings_to_urls"), False)
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True, **as_text}
+    with open(path, "wb") as file, Workbook(file, options | {"default_date_format": "yyyy-mm-dd hh:mm"}) as book:
+        sheet, line = book.add_worksheet(), 0
+        sheet.freeze_panes(1, 0)
+        sheet.add_write_handler(str, lambda own, *cell: own.write_string(*cell))  # or {=...} would still be a formula
+        for frame in frames:
+            for row in chain([] if line else [frame.columns], frame.iter_rows()):
+                if sheet.write_row(line, 0, row):
+                    raise BetahatError("The table is too large for a sheet. Write it as CSV or Parquet.")
+                line += 1
+        sheet.set_column(0, len(frame.columns), 14)

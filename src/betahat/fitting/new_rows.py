@@ -69,6 +69,7 @@ class NewRows:
             self.predictions *= model.design.response_units[:, None]
         if self.matrix.offset is not None:
             self.predictions += self.matrix.offset
+        self.unlimited = self.predictions if model.limits is None else self.predictions.copy()
         if model.limits is not None:
             self.predictions.clip(*model.limits, out=self.predictions)
 

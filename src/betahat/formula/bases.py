@@ -120,14 +120,17 @@ class NaturalSpline(Function):
             return float(state.least), *self.knots, float(state.greatest)
         return state.knots(self.width - self.fewest)
 
+    def spline(self, learned: Any) -> Spline:
+        return _spline(learned, self.degree, self.name == "ns")
+
     def span(self, learned: tuple[float, ...]) -> tuple[float, float]:
         return learned[0], learned[-1]
 
     def columns(self, values: Number, learned: tuple[float, ...], multiply: Multiply) -> list[Number]:
-        return list(_spline(learned, self.degree, self.name == "ns").columns(rounded(values)))
+        return list(self.spline(learned).columns(rounded(values)))
 
     def slopes(self, values: Array, learned: tuple[float, ...]) -> list[Any]:
-        return _spline(learned, self.degree, self.name == "ns").derivative().columns(values)
+        return self.spline(learned).derivative().columns(values)
 
 
 class BSpline(NaturalSpline):

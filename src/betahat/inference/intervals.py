@@ -1,6 +1,7 @@
 """Ranges for new rows: of the mean, or of one more observation."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, get_args
 
@@ -16,7 +17,7 @@ from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows, check_unknown
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.model_matrix import checked_weights
-from betahat.formula.tree import unwrapped
+from betahat.formula.tree import Node, unwrapped
 from betahat.sources.base import Source
 from betahat.sources.result_tables import Picked
 
@@ -174,3 +175,9 @@ def log_base(model: Model) -> float:
     """The natural logarithm of the base, if the response is a logarithm; else 0."""
     bases = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}
     return bases.get((original_scale(model) or ("",))[0], 0.0)
+
+
+def in_own_units(model: Model) -> tuple[Node, Callable[[Array], Array]]:
+    """The response without any logarithm or root, and what takes predictions back to it."""
+    left = unwrapped(model.terms.responses[0])
+    return (left.parts[0], left.function.inverse) if left.function.inverse else (left, np.asarray)

@@ -236,6 +236,8 @@ def search(response: str, names: Sequence[str], source: Source, seed: int) -> Ch
                 key=lambda own: own.loss,
             )
         tried += [best, whole._replace(loss=whole.loss / _CLEARLY)]
-    best = min(tried, key=lambda own: own.loss)
+    best = min(
+        tried, key=lambda own: own.loss * (1 if own.target is targets[0] else _CLEARLY**0.5)
+    )  # a log stays positive
     limits = _widened(y.min(), y.max(), _margin(len(y), 0.25))
     return Choice(f"{best.target.text} ~ {' + '.join(best.columns.texts) or '1'}", best.penalty, limits)

@@ -130,3 +130,11 @@ def tame_range(values: Array) -> tuple[float, float]:
             (place + 1, high) if place < few else (low, min(high, place) if place >= len(ordered) - 1 - few else high)
         )
     return ordered[low], ordered[high]
+
+
+def wild_values(column: Array) -> list[float]:
+    """Slips, and codes such as -200 however many rows have them."""
+    if len(distinct := np.unique(column[np.isfinite(column)])) < _FEWEST_TO_JUDGE:
+        return []
+    low, high = tame_range(distinct)
+    return distinct[(distinct < low) | (distinct > high)].tolist()

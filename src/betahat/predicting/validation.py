@@ -29,8 +29,8 @@ from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.model_matrix import model_matrix
 from betahat.formula.terms import SUBSET
-from betahat.formula.tree import Node, unwrapped
-from betahat.inference.intervals import Intervals
+from betahat.formula.tree import unwrapped
+from betahat.inference.intervals import Intervals, in_own_units
 from betahat.predicting.partition import Partition, Training, parts_of
 from betahat.sources.base import Source
 
@@ -62,11 +62,6 @@ class HeldOut(NamedTuple):
     is_covered: Array  # 1 or 0, or NaN with no range
     weights: Array
     counts: Array
-
-
-def _in_own_units(model: Model) -> tuple[Node, Callable[[Array], Array]]:
-    left = unwrapped(model.terms.responses[0])
-    return (left.parts[0], left.function.inverse) if left.function.inverse else (left, np.asarray)
 
 
 def _fold_stats(design: Design, precise: bool, folds: Partition, chunk: Chunk) -> PartStats:
@@ -128,14 +123,14 @@ def _at_typical_levels(new: NewRows) -> Array:
 
 def _held_out(model: Model, ranges: Mapping[int, Intervals], folds: Partition, chunk: Chunk) -> Array:
     evaluator, found = Evaluator(chunk, model.terms.types, model.design.learned), np.full((5, chunk.rows), np.nan)
-    found[0] = evaluator.value(_in_own_units(model)[0])
+    found[0] = evaluator.value(in_own_units(model)[0])
     found[3], found[4] = (
         1.0 if name is None else evaluator.numbers(name) for name in (model.spec.weights, model.spec.frequency)
     )
     for fold, rows, part in parts_of(folds, chunk):
         if (own := ranges.get(fold)) is None:
             continue
-        new, restore = NewRows(own.model, part, unknown="missing"), _in_own_units(own.model)[1]
+        new, restore = NewRows(own.model, part, unknown="missing"), in_own_units(own.model)[1]
         predicted = new.predictions[0]
         if model.penalty is None:
             (low, high), actual = map(restore, own.ends(new, new.coordinates.leverage())), found[0, rows]
@@ -195,6 +190,6 @@ def summarised(model: Model, held: HeldOut, folds: Partition) -> CrossValidation
         n=int(rows),
         folds=folds.size - folds.is_forward,
         how=folds.how,
-        response=_in_own_units(model)[0].label,
+        response=in_own_units(model)[0].label,
         typical_share=float(np.median(sizes[some] / actual[some])) if actual.min() > 0 else math.nan,
     )

@@ -85,10 +85,8 @@ def _word_table(document: Any, grid: Grid) -> None:
 
 
 def write_workbook(parts: Sequence[Part], path: Path) -> None:
-    try:
-        from xlsxwriter import Workbook
-    except ImportError:
-        raise BetahatError(missing_extra("An Excel file", "office")) from None
+    from xlsxwriter import Workbook
+
     with open(path, "wb") as file, Workbook(file, {"in_memory": True}) as book:
         sheet, line = book.add_worksheet(), 0
         sheet.fit_to_pages(1, 0)

@@ -121,7 +121,9 @@ def _held_lines(models: Sequence[Model], names: Sequence[str], look: Look) -> It
         yield [title, *("Yes" if title in own else "No" for own in held)]
 
 
-def _measure_lines(models: Sequence[Model], comparable: Sequence[bool], look: Look) -> Iterator[Line]:
+def _measure_lines(
+    models: Sequence[Model], comparable: Sequence[bool], look: Look, errors: Sequence[float]
+) -> Iterator[Line]:
     yield ["Observations", *(_numeral(model.n, 0) for model in models)]
     measures = {
         "R²": "r2",
@@ -139,6 +141,8 @@ def _measure_lines(models: Sequence[Model], comparable: Sequence[bool], look: Lo
                 title,
                 *(_numeral(value, _decimals(values) if key == "sigma" else decimals) for value in values.tolist()),
             ]
+    if errors:
+        yield ["Cross-validated RMSE", *(_numeral(own, _decimals(errors)) for own in errors)]
     yield ["Standard errors", *(model.covariance.kind for model in models)]
     if any(model.spec.clusters for model in models):
         yield [
@@ -148,7 +152,12 @@ def _measure_lines(models: Sequence[Model], comparable: Sequence[bool], look: Lo
 
 
 def comparison_parts(
-    models: Sequence[Model], names: Sequence[str], tests: Sequence[FTest | None], comparable: Sequence[bool], look: Look
+    models: Sequence[Model],
+    names: Sequence[str],
+    tests: Sequence[FTest | None],
+    comparable: Sequence[bool],
+    look: Look,
+    errors: Sequence[float],
 ) -> list[Part]:
     shown, responses = (
         shown_names(models, look.keep, look.drop),
@@ -158,12 +167,13 @@ def comparison_parts(
         [responses],
         _estimate_lines(models, shown, look),
         _held_lines(models, shown, look),
-        _measure_lines(models, comparable, look),
+        _measure_lines(models, comparable, look, errors),
     )
     filled = [own for own in map(list, sections) if own]
     rules = list(accumulate(map(len, filled[:-1]), initial=0))
     stars = "".join(f" {'*' * count} p < {number(own)}." for count, own in enumerate(look.stars, 1))
     small_print = [f"Standard errors are in parentheses.{stars}", *_accounts(models, names)]
+    small_print += ["The cross-validated RMSE is in the response's own units, and so always compares."] * bool(errors)
     if not all(comparable):
         small_print.append(
             "Where the response or the rows differ, measures of fit do not compare, and there is no F test."

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from betahat.columns import Chunk, ColumnType, Labels, labels_of, level_text
+from betahat.fitting.assumed import ASSUMED
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
 from betahat.formatting import digits_for, interval, number, percent
-from betahat.inference.intervals import Intervals, original_scale
+from betahat.inference.intervals import Intervals, in_own_units
 from betahat.present.document import Heading, Paragraph, Part
 from betahat.sources.base import Source
 from betahat.sources.result_tables import Picked, records
 
+_MOST_INPUTS = 8  # that name a row
 Columns = dict[str, Any]
 
 
@@ -33,7 +35,7 @@ def prediction_chunks(intervals: Intervals, source: Source, keep: Sequence[str])
     kept = tuple(name for name in keep if name not in request.names)
     request = request._replace(names=kept + request.names, as_labels=request.as_labels | set(kept))
     types = {name: source.column_type(name) for name in request.names}
-    return source.map(partial(_with_inputs, types, results), request)
+    return source.map(partial(with_inputs, types, results), request)
 
 
 def _each_response(model: Model, unknown: str, chunk: Chunk) -> Columns:
@@ -41,7 +43,7 @@ def _each_response(model: Model, unknown: str, chunk: Chunk) -> Columns:
     return dict(zip(model.spec.responses, new.predictions, strict=True)) | {"note": new.reasons()}
 
 
-def _with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
+def with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Columns], chunk: Chunk) -> Columns:
     """Each column has one type in every chunk."""
     found, columns = results(chunk), {}
     for name, (kind, zone, *_) in types.items():
@@ -61,29 +63,58 @@ def _with_inputs(types: Mapping[str, ColumnType], results: Callable[[Chunk], Col
 
 def _prediction_parts(intervals: Intervals, rows: Sequence[Mapping[str, Any]]) -> list[Part]:
     """`rows` hold each new row's values, then the columns of `predict_interval`."""
-    response, own_units = intervals.model.response, original_scale(intervals.model)
-    title = f"{percent(intervals.level, 6)} {'range' if intervals.kind == 'prediction' else 'interval for the mean'}"
     parts: list[Part] = [Heading("Predictions" if len(rows) > 1 else "Prediction")]
-    for row in rows:
-        inputs = list(row.items())[: list(row).index("prediction")]
-        given = ", ".join(f"{name} = {number(own, 12) if isinstance(own, float) else own}" for name, own in inputs)
+    for number_of_row, row in enumerate(rows, 1):
+        inputs = given_values(row)
+        given = "At " + ", ".join(f"{name} = {own}" for name, own in inputs.items())
+        given = given if len(inputs) <= _MOST_INPUTS else f"Row {number_of_row:,}"
         if math.isnan(row["prediction"]):
-            parts.append(Paragraph(f"At {given}: no prediction, because {row['note']}."))
-            continue
-        found = _with_range(row["prediction"], row["low"], row["high"], title)
-        parts.append(Paragraph(f"At {given}: {response} = {found}."))
-        if own_units is not None:
-            median = _with_range(row["median"], row["median_low"], row["median_high"], title.replace("mean", "median"))
-            parts.append(Paragraph(f"In its own units, the median {own_units[1]} is {median}."))
-        if row["note"]:
-            parts.append(Paragraph(f"{row['note'][0].upper()}{row['note'][1:]}.", "problem"))
-        if row["extrapolated"]:
-            warning = "This is extrapolated: it lies outside the data, where the pattern may not hold."
-            parts.append(Paragraph(warning, "unknown"))
+            parts.append(Paragraph(f"{given}: no prediction, because {row['note']}."))
+        else:
+            parts += [Paragraph(f"{given}: {prediction_words(intervals, row)}."), *cautions(intervals, row)]
     if intervals.follows_pattern:
-        note = "Ranges follow the size and shape of the residuals, so they may be lopsided and differ in width."
-        parts.append(Paragraph(note, "quiet"))
+        errors = "residuals" if intervals.model.penalty is None else "errors on rows left out"
+        parts.append(
+            Paragraph(
+                f"Ranges follow the size and shape of the {errors}, so they may be lopsided and differ in width.",
+                "quiet",
+            )
+        )
     return parts
+
+
+def given_values(row: Mapping[str, Any]) -> dict[str, str]:
+    inputs = list(row.items())[: list(row).index("prediction")]
+    return {
+        name: "missing" if own is None or own != own else number(own, 12) if isinstance(own, float) else str(own)
+        for name, own in inputs
+    }
+
+
+def own_figures(row: Mapping[str, Any]) -> tuple[float, float, float]:
+    """The prediction and the ends of its range, in the response's own units."""
+    keys = ("median", "median_low", "median_high") if "median" in row else ("prediction", "low", "high")
+    return row[keys[0]], row[keys[1]], row[keys[2]]
+
+
+def prediction_words(intervals: Intervals, row: Mapping[str, Any]) -> str:
+    middle = "median" if "median" in row else "mean"
+    title = (
+        f"{percent(intervals.level, 6)} {'range' if intervals.kind == 'prediction' else f'interval for the {middle}'}"
+    )
+    return f"{in_own_units(intervals.model)[0].label} = {_with_range(*own_figures(row), title)}"
+
+
+def cautions(intervals: Intervals, row: Mapping[str, Any]) -> Iterator[Part]:
+    if "median" in row:
+        mean = f", and the mean is {number(row['mean'])}" if "mean" in row else ""
+        yield Paragraph(
+            f"That is the median{mean}. {intervals.model.response} is {number(row['prediction'])}.", "quiet"
+        )
+    if note := row["note"]:
+        yield Paragraph(f"{note[0].upper()}{note[1:]}.", "unknown" if note.startswith(ASSUMED) else "problem")
+    if row["extrapolated"]:
+        yield Paragraph("This is extrapolated: it lies outside the data, where the pattern may not hold.", "unknown")
 
 
 def _with_range(value: float, low: float, high: float, title: str) -> str:

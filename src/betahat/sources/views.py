@@ -120,7 +120,7 @@ class WithMissing(View):
 
 
 def _unmarked(column_type: ColumnType, column: Column) -> Column:
-    numbers = _marked_numbers(column_type)
+    numbers = marked_numbers(column_type)
     if not isinstance(column, Labels):
         marked = among(column, numbers)
         return np.where(marked, np.nan, column) if marked.any() else column
@@ -132,7 +132,7 @@ def _unmarked(column_type: ColumnType, column: Column) -> Column:
     return column.only(~marked) if marked.any() else column
 
 
-def _marked_numbers(column_type: ColumnType) -> list[float]:
+def marked_numbers(column_type: ColumnType) -> list[float]:
     found = []
     for mark in column_type.missing:
         with suppress(ValueError):

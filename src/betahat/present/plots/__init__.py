@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
+from betahat.core.folds import quietly
 from betahat.errors import BetahatError, listing, suggestion
 from betahat.fitting.model import Model
 from betahat.inference.margins import Rows
 from betahat.inference.settings import Names
 from betahat.output import PathLike, replacing
+from betahat.predicting.breakdown import contributions
 from betahat.present.account import column_notes, conventions, rows_line
 from betahat.present.document import visible
 from betahat.present.paper import Look
@@ -19,14 +21,18 @@ from betahat.present.plots.coefficients import coefficient_picture
 from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
 from betahat.present.plots.means import means_picture
+from betahat.present.plots.parts import breakdown_picture
 from betahat.present.plots.predictors import fit_picture, partial_picture
+from betahat.present.predictions import given_values, with_inputs
 from betahat.present.verdicts import Checks
+from betahat.sources.base import Source
+from betahat.sources.result_tables import records
 
 _OF_MODEL: dict[str, Callable[[Model], Picture]] = {"loss": loss_picture, "event": event_picture}
 _OF_TERMS = ("coefficients", "means", "interaction", "curve")
 _OF_ROWS: dict[str, Callable[[Checks], Picture]] = {"checks": checks_picture, "fit": fit_picture}
 _OF_ROWS |= {"partial": partial_picture} | {name: partial(check_picture, name) for name in PANELS}
-_KINDS = (*_OF_ROWS, *_OF_TERMS, *_OF_MODEL)
+_KINDS = (*_OF_ROWS, *_OF_TERMS, *_OF_MODEL, "breakdown")
 _ENDINGS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
@@ -39,21 +45,33 @@ def needs_rows(kind: str, terms: Names) -> bool:
     return kind in _OF_ROWS
 
 
-def plot(kind: str, model: Model, checks: Checks | None, rows: Rows, terms: Names) -> Picture:
+def plot(kind: str, model: Model, checks: Checks | None, rows: Rows, terms: Names, new: Source | None) -> Picture:
     """With a footnote on what the fit left out, and for coefficients on what they are measured from."""
     if kind == "coefficients" and terms is None and list(model.terms) == [event_term(model)]:
         kind = "event"
-    if checks is not None:
+    if new is not None:
+        figure = _first_breakdown(model, new)
+    elif checks is not None:
         figure = _OF_ROWS[kind](checks)
     elif kind == "coefficients":
         figure = coefficient_picture([model], look=Look.of(None, terms, None, False, None))
     else:
         figure = _OF_MODEL[kind](model) if kind in _OF_MODEL else means_picture(kind, model, rows, terms)
     lines = [rows_line(model.counts)] if model.counts.used < model.counts.rows else []
+    lines += ["Fitted without the penalty."] if checks is not None and model.penalty is not None else []
     lines += [*column_notes(model.design), *(conventions(model.design) if kind in ("coefficients", "event") else ())]
     wrapped = textwrap.wrap(visible(" ".join(lines)), round(15 * figure.get_figwidth()), max_lines=4, placeholder=" …")
     footnote(figure, "\n".join([*filter(None, [figure.get_supxlabel()]), *wrapped]))
     return finished(figure)
+
+
+def _first_breakdown(model: Model, new: Source) -> Picture:
+    request = model.terms.predict_request
+    if (chunk := next((own.part(0, 1) for own in new.chunks(request) if own.rows), None)) is None:
+        raise BetahatError("There is no row to break down.")
+    types = {name: new.column_type(name) for name in request.names}
+    (row,) = records(with_inputs(types, lambda _: {"prediction": [0.0]}, chunk))
+    return breakdown_picture(model, quietly(contributions, model, "error", chunk)[0], given_values(row))
 
 
 def save_picture(figure: Picture, path: PathLike, inputs: Iterable[PathLike]) -> None:

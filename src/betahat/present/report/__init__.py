@@ -5,7 +5,6 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,18 +13,19 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from betahat import __version__, output
+from betahat.analysis import Analysis
 from betahat.checks.findings import Remedy
 from betahat.errors import BetahatError
 from betahat.fitting.model import Model
 from betahat.fitting.passes import DataPass
 from betahat.formatting import number, share
 from betahat.inference.curves import curves_of
-from betahat.inference.intervals import Intervals
+from betahat.inference.intervals import in_own_units
 from betahat.inference.margins import Rows
 from betahat.present.account import rows_line
 from betahat.present.commands import python_lines, shell_lines
 from betahat.present.derivation import derive
-from betahat.present.document import Code, Heading, Paragraph, Part, visible
+from betahat.present.document import Code, Paragraph, Part, visible
 from betahat.present.page import Page
 from betahat.present.paper import shown_names
 from betahat.present.plots.canvas import Picture, finished
@@ -35,12 +35,12 @@ from betahat.present.plots.event_study import event_picture, event_term
 from betahat.present.plots.loss_surface import loss_picture
 from betahat.present.plots.means import means_picture
 from betahat.present.plots.predictors import fit_picture, partial_names, partial_picture
-from betahat.present.predictions import predictions
+from betahat.present.report.client import Valuation, accuracy_parts, valuations
 from betahat.present.summary import coefficient_parts, fitted_equation, notes, quality_lines
 from betahat.present.verdicts import Checks, evidence_parts, headline, title_of
 from betahat.sources.base import Source
 
-_MOST_PREDICTIONS, _MOST_PARTIALS = 100, 6
+_MOST_PARTIALS = 6
 _HALF_WIDTH = 4.6  # inches: two fit side by side on a desk, and one is legible on a phone
 
 
@@ -62,7 +62,7 @@ class Card(NamedTuple):
     image: Image | None
 
 
-def write_report(checks: Checks, path: output.PathLike, new: Source | None) -> Path:
+def write_report(analysis: Analysis, checks: Checks, path: output.PathLike, new: Source | None) -> Path:
     """Write the report, with predictions for any `new` rows, and return where it is."""
     inputs = [*checks.diagnostics.source.paths, *(() if new is None else new.paths)]
     output.check_target(path, inputs)
@@ -72,7 +72,7 @@ def write_report(checks: Checks, path: output.PathLike, new: Source | None) -> P
     environment.lstrip_blocks = True
     environment.filters["parts"] = lambda parts: Markup(Page(parts).to_html())  # the renderer escapes every text
     environment.filters["visible"] = visible
-    output.write_text(path, environment.get_template("report.html").render(_contents(checks, new)), inputs)
+    output.write_text(path, environment.get_template("report.html").render(_contents(analysis, checks, new)), inputs)
     return Path(path).expanduser()
 
 
@@ -80,15 +80,25 @@ def _image(figure: Picture, description: str) -> Image:
     return Image(f"data:image/png;base64,{b64encode(finished(figure).png()).decode()}", description)
 
 
-def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
-    model, statuses = checks.model, {verdict.status for verdict in checks.values()}
-    intervals = checks.diagnostics.intervals()
-    partials = partial_names(checks, _MOST_PARTIALS) if model.terms and len(model.terms.predictors) > 1 else []
+def _drawn(valuation: Valuation) -> tuple[Valuation, Image | None]:
+    figure = valuation.picture
+    return valuation, None if figure is None else _image(figure, "Each predictor's part in the prediction")
+
+
+def _contents(analysis: Analysis, checks: Checks, new: Source | None) -> dict[str, Any]:
+    model, statuses = analysis.model, {verdict.status for verdict in checks.values()}
+    is_plain, intervals = model.penalty is None, analysis.intervals()
+    partials = partial_names(checks, _MOST_PARTIALS) if is_plain and len(model.terms.predictors) > 1 else []
     rows = partial(DataPass, model, checks.diagnostics.source.reopened())
-    loss = _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked") if model.rank else None
+    loss = (
+        _image(loss_picture(model, with_slice=False), "The loss, with its minimum marked")
+        if model.rank and is_plain
+        else None
+    )
     return {
         "version": __version__,
-        "title": f"A model of {model.response}",
+        "title": f"{'A model' if new is None else 'Predictions'} of {in_own_units(model)[0].label}",
+        "is_plain": is_plain,
         "formula": model.spec.formula,
         "headline": headline(checks),
         "status": next(status for status in ("problem", "unknown", "ok") if status in statuses),
@@ -103,7 +113,8 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "coefficients": coefficient_parts(model),
         "quality": [*map(Paragraph, (*quality_lines(model), rows_line(model.counts)))],
         "notes": [Paragraph(note, "unknown") for note in notes(model)],
-        "predictions": [] if new is None else _predictions(intervals, new),
+        "predictions": [] if new is None else list(map(_drawn, valuations(analysis, new, _HALF_WIDTH + 0.6))),
+        "accuracy": [] if new is None else accuracy_parts(analysis),
         "fit_images": [
             _image(fit_picture(checks, _HALF_WIDTH), "The data with the fit and its two bands"),
             *_estimate_images(model, rows),
@@ -111,12 +122,12 @@ def _contents(checks: Checks, new: Source | None) -> dict[str, Any]:
         "partial_images": [_image(partial_picture(checks, [own]), f"Partial residuals for {own}") for own in partials],
         "all_partials": len(partials) == len(model.terms.predictors),
         "loss_image": loss,
-        "steps": derive(model, rows(), new, intervals).steps if model.names else [],
+        "steps": derive(model, rows(), new, intervals).steps if model.names and is_plain else [],
     }
 
 
 def _estimate_images(model: Model, rows: Rows) -> Iterator[Image]:
-    if set(shown_names([model])) - ({"Intercept"} if model.terms else set()):
+    if model.penalty is None and set(shown_names([model])) - ({"Intercept"} if model.terms else set()):
         figure = event_picture(model, _HALF_WIDTH) if event_term(model) else coefficient_picture([model], _HALF_WIDTH)
         yield _image(figure, "The coefficients with their intervals")
     for curve in curves_of(model)[:_MOST_PARTIALS] if len(model.terms.predictors) > 1 else ():
@@ -142,11 +153,3 @@ def _applying(checks: Checks, remedy: Remedy) -> list[Part]:
     """A report gets passed around, so a file goes without its folders."""
     shell = shell_lines(checks.diagnostics, remedy, shown_path=os.path.basename)
     return [*map(Code, shell + python_lines(checks.diagnostics, remedy, os.path.basename)), *evidence_parts(remedy)]
-
-
-def _predictions(intervals: Intervals, new: Source) -> list[Part]:
-    rows, parts = predictions(replace(intervals, kind="mean") if intervals.lacks_weights(new) else intervals, new)
-    if len(rows) > _MOST_PREDICTIONS:
-        limit = f"A report lists up to {_MOST_PREDICTIONS} predictions, not {len(rows):,}."
-        raise BetahatError(f"{limit} For more, use predict_interval().")
-    return [part for part in parts if not isinstance(part, Heading)]

@@ -1,0 +1,146 @@
+"""From a messy table to a price: `auto`, `fill` and `lump`, breakdowns, and the commands."""
+
+import json
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from commands import run
+from reference import ROOT
+
+import betahat as bh
+
+
+def sales(rows=400, seed=0):
+    rng = np.random.default_rng(seed)
+    area, age = rng.lognormal(7, 0.4, rows).round(), rng.integers(0, 90, rows) * 1.0
+    town = rng.choice(["Alton", "Brill", "Dent", "Eyam"], rows, p=[0.5, 0.3, 0.19, 0.01])
+    price = (200 * area * np.exp((town == "Brill") / 3 + ((age - 50) / 70) ** 2 + rng.normal(size=rows) / 12)).round(-2)
+    data = {
+        "Ref": rng.permutation(rows) + 7000,
+        "address": [f"{own} High St" for own in range(rows)],
+        "floor area": area,
+    }
+    data |= {
+        "age": np.where(rng.random(rows) < 0.1, np.nan, age),
+        "town": town,
+        "agent": "Us",
+        "noise": rng.random(rows),
+    }
+    data |= {"sold": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 1500, rows), "D")}
+    data |= {"fee": (price / 50).round(), "per sq ft": (price / area).round(2), "price": price}
+    return pd.DataFrame(data | {"band": np.array(["low", "mid", "top"])[np.digitize(price, [2e5, 4e5])]})
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return bh.auto("price", sales())
+
+
+def test_it_finds_the_model_and_says_what_it_left_out(fit):
+    assert fit.formula.startswith("log(price) ~") and "noise" not in fit.formula
+    notes = " ".join(fit.notes)
+    for words in (
+        "an id: Ref",
+        "free text: address",
+        "constant: agent",
+        "units: fee",
+        "area: per sq ft",
+        "response: band",
+    ):
+        assert words in notes
+    new = sales(3000, 1)
+    found = fit.predict_interval(new)
+    assert np.log(found["median"] / new.price).std() < 0.11
+    assert 0.92 < new.price.between(found.median_low, found.median_high).mean() < 0.98
+    assert 0.8 < fit.cross_validate().rmse / np.sqrt(np.mean((found["median"] - new.price) ** 2)) < 1.25
+    assert abs(found["mean"].mean() / new.price.mean() - 1) < 0.02
+    assert np.isnan(fit.p).all()
+
+
+def test_ols_a_second_run_and_a_saved_model_reproduce_it(fit, tmp_path):
+    for again in (bh.ols(fit.formula, sales(), **fit.options), bh.auto("price", sales())):
+        np.testing.assert_array_equal(again.coef, fit.coef)
+    fit.save(tmp_path / "model.json")
+    loaded = bh.load(tmp_path / "model.json")
+    pd.testing.assert_frame_equal(loaded.predict_interval(sales(9, 2)), fit.predict_interval(sales(9, 2)))
+    assert str(loaded) == str(fit)
+
+
+def test_every_new_row_gets_a_price_and_a_note(fit):
+    new = {"floor area": [1e6, None, 900, 900, 900], "town": ["Dent", "Dent", "Mars", None, " dent"], "age": 20}
+    found = fit.predict_interval(new)
+    assert found["median"].between(1e5, 1.3 * sales().price.max()).all()
+    for note, words in zip(
+        found.note, ("the most allowed", "area is missing", "rare or new", "town is missing"), strict=False
+    ):
+        assert words in note
+    assert found["median"][4] == fit.predict_interval({"floor area": 900, "town": "Dent", "age": 20})["median"][0]
+    assert "age is missing" in fit.predict_interval({"floor area": 900, "town": "Dent"}).note[0]
+
+
+@pytest.mark.parametrize(("column", "factor"), [("price", 1000), ("price", 1e-3), ("floor area", 1000), ("age", -1e4)])
+def test_one_wild_value_in_training_changes_little(fit, column, factor):
+    data, new = sales().drop(columns=["fee", "per sq ft", "band"]), sales(500, 3)
+    data.loc[data.age.idxmax(), column] *= factor
+    found = bh.auto("price", data).predict_interval(new)
+    assert np.abs(found.get("median", found.prediction) / np.exp(fit.predict(new)) - 1).mean() < 0.03
+
+
+def test_on_pure_noise_it_claims_no_skill():
+    for seed in range(3):
+        data = pd.DataFrame(np.random.default_rng(seed).normal(size=(60, 31))).add_prefix("x")
+        assert bh.auto("x0", data).cross_validate().r2 < 0.05
+
+
+def test_six_houses_will_do():
+    found = bh.auto("price", ROOT / "examples" / "houses.csv").predict_interval({"sq_ft": 1000}).row(0, named=True)
+    assert abs(found.get("median", found["prediction"]) - 253) < 6
+
+
+def test_fill_and_lump_are_the_plain_steps():
+    data = sales()
+    plain = data.assign(
+        gap=data.age.isna() * 1.0, age=data.age.fillna(data.age.median()), town=data.town.replace("Eyam", "z")
+    )
+    found, expected = bh.ols("price ~ fill(age) + lump(town, 10)", data), bh.ols("price ~ age + gap + town", plain)
+    np.testing.assert_allclose(found.coef, expected.coef)
+    assert found.names == ["Intercept", "age", "age[missing]", "town[Brill]", "town[Dent]", "town[(other)]"]
+    assert found.predict({"age": 3, "town": "Mars"}) == found.predict({"age": 3, "town": "Eyam"})
+    gaps = data.assign(town=data.town.mask(data.index < 30))
+    assert bh.ols("price ~ fill(town)", gaps).names[-1] == "town[(missing)]"
+    assert "Checks" in str(found.summary()) and found.plot("partial") is not None
+
+
+@pytest.mark.parametrize(
+    "formula", ["price ~ age*town + ns(noise, 2)", "log(price) ~ age + offset(noise) | town", None]
+)
+def test_contributions_add_up_to_the_prediction(fit, formula):
+    fit, new = bh.ols(formula, sales()) if formula else fit, sales(20, 4).assign(town="Dent", **{"floor area": 1e5})
+    found = fit.breakdown(new)
+    np.testing.assert_allclose(found.groupby("row").contribution.sum(min_count=1), fit.predict(new))
+    assert found.term[0] == "typical" and ("percent" in found) == fit.formula.startswith("log")
+    np.testing.assert_allclose(fit.breakdown().query("term == 'age'").contribution.mean(), 0, atol=1e-6)
+    assert fit.plot("breakdown", new=new.dropna()).axes[0].get_yticklabels()[-1].get_text() == "This row"
+
+
+def test_from_a_workbook_to_a_report(tmp_path):
+    old, new, report, out = (tmp_path / name for name in ("sales.xlsx", "new.xlsx", "report.html", "prices.xlsx"))
+    sales().to_excel(old, index=False)
+    sales(3, 5).drop(columns=["price", "Ref"]).assign(address=["<b>", "{=A1}", "Mill"]).to_excel(
+        new, index=False, engine="openpyxl"
+    )
+    printed = run("auto", old, "price", "--predict", new, "--report", report).out
+    assert printed.count("price = ") >= 3 and "95% range" in printed
+    page = report.read_text("utf-8")
+    order = [page.index(words) for words in ("&lt;b&gt;", "most similar", "How far off", "The model", "trusted")]
+    assert order == sorted(order)
+    run("auto", old, "price", "--predict", new, "--out", out)
+    rows = list(openpyxl.load_workbook(out).active.rows)
+    assert (rows[2][0].value, rows[2][0].data_type) == ("{=A1}", "s") and "median" in [cell.value for cell in rows[0]]
+    assert "is an input" in run("auto", old, "price", "--predict", new, "--out", new, expect=2).err
+    assert "betahat auto" in run("fit", old, "price", expect=2).err
+    kinds = {own["name"]: own for own in json.loads(run("columns", old, "--json").out)["columns"]}
+    assert (kinds["sold"]["kind"], kinds["age"]["missing"]) == ("date", sales().age.isna().sum())
+    assert "Alton, Brill" in run("columns", old).out
