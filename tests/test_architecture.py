@@ -21,7 +21,7 @@ from betahat.formula.functions import FUNCTIONS
 from betahat.sources.base import Source
 
 LAYERS = "errors limits forks formatting output core times columns formula sources fitting inference checks"
-LAYERS += " predicting present"
+LAYERS += " predicting analysis present"
 PACKAGE, SALES = ROOT / "src" / "betahat", ROOT / "examples" / "sales.csv"
 TREES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())

@@ -105,7 +105,7 @@ def test_save_then_predict_to_a_file(sales, tmp_path, ending):
     np.testing.assert_allclose(table["median"], np.exp(table["prediction"]))
     assert table["id"][1] == "00001"
     assert set(table["kind"]) == {"flat", "'=cmd|house" if ending == "csv" else "=cmd|house"}
-    assert "the median price is" in run("predict", tmp_path / "model.json", "floor area=3", "kind=flat").out
+    assert "That is the median" in run("predict", tmp_path / "model.json", "floor area=3", "kind=flat").out
 
 
 def test_inference_options(sales, tmp_path):
@@ -237,7 +237,7 @@ def test_predict_gives_a_row_for_every_row_and_a_reason_for_every_blank(write, t
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--out", "x.xlsx"], "cannot be written as .xlsx"),
+        (["--out", "x.ods"], "cannot be written as .ods"),
         (["--report", "x.pdf"], "cannot be written as .pdf"),
         (["--save", "x.csv"], "cannot be written as .csv"),
         (["--weights", "price", "--weights=sq_ft"], "--weights was given twice"),

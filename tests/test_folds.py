@@ -10,6 +10,9 @@ from reference import ROOT
 import betahat as bh
 from betahat.columns import Chunk, take
 from betahat.core.folds import quietly
+from betahat.fit import analysis_of
+from betahat.predicting.breakdown import contributions_of, similar_rows
+from betahat.present.inventory import inventory
 from betahat.sources.base import Source
 from betahat.sources.opening import open_table
 
@@ -72,6 +75,11 @@ def explained(data):
     return np.concatenate([numbers[name] for name in ("rows", "residuals", "verified")])
 
 
+def similar(data):
+    analysis = analysis_of(bh.ols("y ~ x + g", data))
+    return similar_rows(analysis.rows(""), contributions_of(analysis.model, analysis.new_rows(table()))[:3])
+
+
 RESULTS = {
     "learned": lambda data: (
         bh.ols("y ~ poly(x, 3) + scale(z)*g + ns(w, df=3) + I(arm == 'yes')", data, weights="w").coef
@@ -87,6 +95,12 @@ RESULTS = {
     "effects, CR2": errors("y ~ x + z | firm + g", cluster="year", weights="w"),
     "lags": errors("y ~ lag(x) + diff(z) | firm", time="period", unit="firm", cov="HAC"),
     "DK": errors("y ~ x + z", time="period", cov="DK"),
+    "filled": lambda data: bh.ols("y ~ fill(z) + lump(g, 60)", data, ridge=2).cross_validate().predictions,
+    "similar rows": similar,
+    "inventory": lambda data: [own["missing"] for own in inventory(open_table(data))[1]],
+    "margins": lambda data: np.append(
+        bh.ols("y ~ g*z", data).slopes(by="g")["se"], bh.ols("y ~ g*z", data).means("g")["se"]
+    ),
     "gaps": lambda data: bh.effect(data, "y", "arm", ["z"])["se"].to_numpy(),
     "press": lambda data: bh.ols("y ~ x + z", data).press(),
     "checks": checked,

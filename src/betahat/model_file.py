@@ -277,6 +277,7 @@ def _analysis(body: dict[str, Any]) -> Analysis:
     if tuple(design.names) != body["coefficients"]["names"] or cov.kind not in COV_KINDS:
         raise ValueError("the coefficients are not the formula's")
     moments = Moments(design.layout, **_MOMENTS.fields(body["moments"]))
+    moments.is_thin = body["penalty"] is not None and moments.products.shape[0] < design.layout.regressors
     counts = Counts(**_COUNTS.fields(body["counts"]))._replace(missing=dict(body["counts"]["missing"]))
     robust = [Covariance(**_COVARIANCE.fields(own)) for own in body["covariances"] if own["kind"] in COV_KINDS[2:]]
     if robust and robust[0].kind == "CR2":
@@ -303,7 +304,7 @@ def _check_whole(analysis: Analysis) -> None:
     count, chosen, rank, each = len(model.names), len(model.design.selection.chosen), model.rank, model.covariances
     shapes: list[tuple[tuple[int, ...], Sequence[Any]]] = [
         ((), [solution.centred, solution.rank]),
-        ((1 if model.penalty and moments.is_thin else layout.regressors, layout.width), [moments.products]),
+        ((1 if moments.is_thin else layout.regressors, layout.width), [moments.products]),
         ((layout.width,), [moments.shift, moments.magnitude, solution.shift]),
         ((1 + layout.inputs,), [moments.low, moments.high, moments.checksum]),
         ((layout.responses,), [moments.squares, solution.sse, solution.total, np.empty(len(each))]),

@@ -60,15 +60,17 @@ def reports(tmp_path_factory):
     return {name: fit.report(folder / f"{name}.html", new) for name, (fit, new) in fits.items()}
 
 
-def test_the_verdict_comes_first_and_the_working_last(reports):
+def test_predictions_come_first_and_the_working_last(reports):
     text = Parsed(reports["fan"]).text
     order = [
+        "x = 9",
+        "95% range",
+        "most similar",
+        "How far off",
         "1 problem found",
         "Next step",
         "× x",
         "Std. error",
-        "At x = 9",
-        "Ranges follow",
         "Remedy.",
         "The normal equations",
     ]
@@ -81,7 +83,8 @@ def test_it_tells_the_files_name_but_no_folder_and_few_rows(reports):
     assert "private_folder" not in page
     assert 'bh.ols("y ~ x", "fan.csv", cov="HC3")' in html.unescape(page)
     text, x = Parsed(reports["fan"]).text, pl.read_csv(reports["fan"].with_name("fan.csv"))["x"]
-    assert [row for row, value in enumerate(x) if f"{value:.4f}" in text] == [0, 1, 2, 3, 4, 298, 299]
+    similar = (x - 9).abs().arg_sort()[:5].to_list()
+    assert [row for row, value in enumerate(x) if f"{value:.4f}" in text] == sorted([0, 1, 2, 3, 4, *similar, 298, 299])
 
 
 def test_it_refers_to_nothing_outside_itself(reports):

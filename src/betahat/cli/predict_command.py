@@ -97,7 +97,7 @@ def export(
     names = bh.read(like).names if like else analysis_of(fit).model.terms.predictors
     print(fit.export(cast(Any, language), columns=names))
     if language == "spreadsheet":
-        tell([f"From column A on, the sheet has: {listing(names, 30)}."])
+        tell([f"From column A on, the sheet has: {listing(names, len(names))}."])
 
 
 def _as_written(source: "Source", names: Sequence[str]) -> "Source":

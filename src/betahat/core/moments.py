@@ -33,15 +33,11 @@ class Moments:
     low: Array  # these three are for the constant and the inputs
     high: Array
     checksum: Array
+    is_thin: bool = False  # with only the constant's products, as in a ridge fit of more columns than rows
 
     @property
     def precise(self) -> bool:
         return isinstance(self.products, Double)
-
-    @property
-    def is_thin(self) -> bool:
-        """Whether it has only the constant's products, as a ridge fit of more columns than rows does."""
-        return self.products.shape[-2] < self.layout.regressors
 
     def diagonal(self) -> Array:
         """Each shifted column's sum of squares."""

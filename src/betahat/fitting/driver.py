@@ -21,7 +21,7 @@ from betahat.errors import BetahatError
 from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
 from betahat.fitting.model import Model, Penalty
 from betahat.fitting.passes import DataPass
-from betahat.fitting.penalised import from_rows, is_wide, penalised
+from betahat.fitting.penalised import all_rows, from_rows, is_wide, penalised
 from betahat.fitting.reservoir import Reservoir
 from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
 from betahat.formula.comparisons import LevelTest
@@ -106,10 +106,10 @@ def fit_groups(spec: ModelSpec, source: Source) -> Solved:
 
 
 def refitted(design: Design, source: Source) -> Model:
-    """On some of the rows that a design was learned from. It keeps its levels and bases, but not its fixed effects."""
+    """With new fixed effects, on some of the rows that the design was learned from. It keeps its levels and bases."""
     spec = design.terms.spec._replace(keeps_levels=True, drops_singletons=False)
     design, fold = replace(design, terms=terms_of(spec), effects=None), partial(sufficient_stats, source)
-    return _within(design, source, fold).model() if design.terms.effects else quietly(from_rows, design, source)
+    return _within(design, source, fold).model()
 
 
 def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, by_group: bool) -> Solved:
@@ -117,7 +117,7 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
     while True:
         design = learn_design(spec, source)
         if spec.ridge is not None and not precise and is_wide(design, source):
-            return Solved.of(quietly(from_rows, design, source))
+            return Solved.of(from_rows(design, *all_rows(design, source)))
         if design.layout.width > MOST_COLUMNS_PAST_ROWS and (rows := source.length(design.terms.fit_request)):
             _check_not_too_wide(design, rows)
         try:

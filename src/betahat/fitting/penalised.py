@@ -110,15 +110,30 @@ def thin_moments(design: Design, rows: Array, weights: Array) -> Moments:
     squares, unknown = np.einsum("i,ij,ij->j", weights, shifted, shifted), np.full(len(layout.uncoded), np.nan)
     products = (weights @ shifted)[None]
     return Moments(
-        layout, products, squares[layout.regressors :], None, shift, squares, inputs.min(0), inputs.max(0), unknown
+        layout,
+        products,
+        squares[layout.regressors :],
+        None,
+        shift,
+        squares,
+        inputs.min(0),
+        inputs.max(0),
+        unknown,
+        True,
     )
 
 
-def from_rows(design: Design, source: Source) -> Model:
+def all_rows(design: Design, source: Source) -> tuple[Array, Array, Counts]:
     pieces, weights, counts = zip(*source.map(partial(dense_rows, design), design.terms.fit_request), strict=True)
     rows, weight, count = np.concatenate(pieces), np.concatenate(weights), merge_all(counts)
     if not count.used:
         raise no_usable_row(design.terms, source)
+    return rows, weight, count
+
+
+@np.errstate(all="ignore")
+def from_rows(design: Design, rows: Array, weight: Array, count: Counts) -> Model:
+    """It changes the rows."""
     moments, first = thin_moments(design, rows, weight), int(design.terms.intercept)
     rows -= weight @ rows / weight.sum() * first
     rows *= np.sqrt(weight)[:, None]

@@ -53,7 +53,7 @@ def _positions(start: int, stop: int, most: int) -> Array:
     return found[found.searchsorted(start) : found.searchsorted(stop)]
 
 
-def _gathered(parts: Sequence[tuple[Chunk, Array]], request: Request) -> Chunk:
+def gathered(parts: Sequence[tuple[Chunk, Array]], request: Request) -> Chunk:
     """Some rows of each chunk. Matrices stay whole, since they may have thousands of columns."""
     columns: dict[str, Column] = {}
     panels = None
@@ -81,7 +81,7 @@ class Reservoir(NamedTuple):
         start = rows_before + chunk.start
         stop = start + chunk.rows
         positions = _positions(start, stop, _most_rows(request, stop))
-        return Reservoir(request, stop, ((positions, _gathered([(chunk, positions - start)], request)),))
+        return Reservoir(request, stop, ((positions, gathered([(chunk, positions - start)], request)),))
 
     def merge(self, other: Reservoir) -> Reservoir:
         both = other._replace(pieces=self.pieces + other.pieces)
@@ -100,7 +100,7 @@ class Reservoir(NamedTuple):
                 else positions
             )
             parts.append((chunk, positions.searchsorted(within), within))
-        return np.concatenate([part[2] for part in parts]), _gathered([part[:2] for part in parts], self.request)
+        return np.concatenate([part[2] for part in parts]), gathered([part[:2] for part in parts], self.request)
 
 
 def _most_rows(request: Request, stop: int) -> int:

@@ -33,7 +33,8 @@ def _parts(model: Model, raw: Block, rows: Array | slice) -> Array:
     """Groups × rows. The typical row has the mean of every column of the design."""
     x = model.design_matrix(raw, rows, np.arange(len(model.names))) - model.means_and_deviations()[0][:-1]
     x *= np.nan_to_num(model.coef[:, 0])
-    return np.array([x[:, places].sum(axis=1) for places in _groups(model).values()]).reshape(-1, len(x))
+    groups = _groups(model).values()
+    return np.array([x[:, places].sum(axis=1) for places in groups]).reshape(len(groups), len(x))
 
 
 def part_names(model: Model) -> list[str]:
@@ -88,7 +89,7 @@ class Nearest(NamedTuple):
 
 def _nearest(model: Model, wanted: Array, projection: Projection) -> Nearest:
     parts = _parts(model, projection.matrix.raw, projection.used).T
-    distances = np.array([np.abs(parts - own).sum(axis=1) for own in wanted]).reshape(len(wanted), -1)
+    distances = np.array([np.abs(parts - own).sum(axis=1) for own in wanted]).reshape(len(wanted), len(parts))
     return Nearest(distances, np.broadcast_to(projection.positions, distances.shape)).first(_MOST_SIMILAR)
 
 

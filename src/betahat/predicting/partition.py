@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, Chunk, Request, by_code, labels_of, take
+from betahat.columns import MISSING, Chunk, Request, by_code, labels_of
 from betahat.core.block import Array
 from betahat.errors import BetahatError
 from betahat.fitting.computed import masked
 from betahat.fitting.passes import DataPass
+from betahat.fitting.reservoir import gathered
 from betahat.formula.terms import PERIOD
 from betahat.sources.base import Source
 from betahat.sources.views import View
@@ -38,7 +40,7 @@ def partition(rows: DataPass, whole: Source | None, folds: Any, seed: int) -> Pa
     used: Any = slice(None)
     if model.counts.used < model.counts.rows:
         used = ~np.isnan(rows.residuals_or_fitted(fitted=False)[:, 0])
-    found, how = np.full(model.counts.rows, MISSING, np.int16), ""
+    how = ""
     if isinstance(folds, str):
         codes, count = _distinct(whole or rows.source, folds, used)
         if count > _MOST_FOLDS:
@@ -59,6 +61,7 @@ def partition(rows: DataPass, whole: Source | None, folds: Any, seed: int) -> Pa
         codes = rng.permutation(number) % count if number < _MOST_SHUFFLED else rng.integers(0, count, number, np.int16)
     if count < 2:
         raise BetahatError("Cross-validation needs at least 2 folds, and these rows make only one.")
+    found = np.full(model.counts.rows, MISSING, np.int8 if count < 127 else np.int16)
     found[used] = codes
     return Partition(found, count, how, model.spec.time is not None and not isinstance(folds, str))
 
@@ -71,28 +74,29 @@ def _distinct(source: Source, name: str, used: Any) -> tuple[Array, int]:
     return places, len(present)
 
 
-def parts_of(partition: Partition, chunk: Chunk) -> Iterator[tuple[int, Array, Chunk]]:
+def parts_of(partition: Partition, request: Request, chunk: Chunk) -> Iterator[tuple[int, Array, Chunk]]:
     """Each fold that has rows in a chunk, their places there, and those rows."""
     codes = partition.codes[chunk.start : chunk.start + chunk.rows]
     order = np.argsort(codes, kind="stable")
-    bounds = codes[order].searchsorted(np.arange(partition.size + 1)).tolist()
-    ordered = Chunk({name: take(column, order) for name, column in chunk.columns.items()}, chunk.rows, 0, chunk.engine)
+    bounds = codes.searchsorted(np.arange(partition.size + 1, dtype=codes.dtype), sorter=order).tolist()
     for fold, (start, stop) in enumerate(pairwise(bounds)):
         if stop > start:
-            yield fold, order[start:stop], ordered.part(start, stop)
+            yield fold, order[start:stop], replace(gathered([(chunk, order[start:stop])], request), engine=chunk.engine)
 
 
 class Training(View):
-    """With no values in the rows that do not predict a fold."""
+    """With no response in the rows that do not predict a fold."""
 
-    def __init__(self, source: Source, partition: Partition, fold: int) -> None:
+    def __init__(self, source: Source, partition: Partition, fold: int, response: str) -> None:
         super().__init__(source)
-        self._is_inside = by_code(partition.training(fold), partition.codes, False)
+        self._is_inside, self._response = by_code(partition.training(fold), partition.codes, False), response
 
     def _rewriting(self, request: Request) -> tuple[Request, Callable[[Chunk], Chunk]]:
-        return request, partial(_only, self._is_inside)
+        if self._response not in request.names:
+            return request, copy.copy
+        return request, partial(_only, self._is_inside, self._response)
 
 
-def _only(is_inside: Array, chunk: Chunk) -> Chunk:
-    own = is_inside[chunk.start : chunk.start + chunk.rows]
-    return replace(chunk, columns={name: masked(column, own) for name, column in chunk.columns.items()}, panels=None)
+def _only(is_inside: Array, response: str, chunk: Chunk) -> Chunk:
+    own = masked(chunk.columns[response], is_inside[chunk.start : chunk.start + chunk.rows])
+    return replace(chunk, columns={**chunk.columns, response: own}, panels=None)

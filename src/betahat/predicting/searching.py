@@ -37,7 +37,7 @@ class Choice(NamedTuple):
     limits: tuple[float, float] | None = None
 
 
-class _Predictor(NamedTuple):
+class _Candidate(NamedTuple):
     name: str
     plain: str  # the term that any other is made from
     others: tuple[str, ...] = ()
@@ -76,14 +76,14 @@ def _widened(low: float, high: float, margin: float) -> tuple[float, float]:
     return low, high
 
 
-def _predictor(name: str, column: Column, kind: str, is_curved: bool) -> _Predictor | None:
+def _candidate(name: str, column: Column, kind: str, is_curved: bool) -> _Candidate | None:
     rows = len(is_missing(column))
     fewest = 2 if rows < 200 else 4 if rows < 1500 else 10
     if isinstance(column, Labels):
         counts = np.sort(np.bincount(column.codes - MISSING))[::-1]
         fewest = max(fewest, int(counts[_MOST_LEVELS]) + 1) if len(counts) > _MOST_LEVELS else fewest
         levels = int((counts >= fewest).sum() + counts[counts < fewest].any())
-        return _Predictor(name, f"lump(fill({quote(name)}), {fewest})", (), levels) if levels > 1 else None
+        return _Candidate(name, f"lump(fill({quote(name)}), {fewest})", (), levels) if levels > 1 else None
     if len(values := column[np.isfinite(column)].astype(np.float64)) < 2:
         return None
     least, most = tame_range(values)
@@ -95,7 +95,7 @@ def _predictor(name: str, column: Column, kind: str, is_curved: bool) -> _Predic
     limits = _widened(low, high, _margin(len(values), 0.1) * (distinct > 2))
     plain, others = f"fill({quote(name)}, {limits[0]:.15g}, {limits[1]:.15g})", []
     if not is_curved or distinct < 3 or rows < 15:
-        return _Predictor(name, plain)
+        return _Candidate(name, plain)
     is_skewed = kind != "date" and most > 3 * least and np.mean((values - values.mean()) ** 3) > 0.5 * values.std() ** 3
     if is_skewed and low >= 0:
         others.append(f"{'log' if limits[0] > 0 else 'sqrt'}({plain})")
@@ -107,10 +107,10 @@ def _predictor(name: str, column: Column, kind: str, is_curved: bool) -> _Predic
         others.append(f"lump({plain}, {fewest})")
     if kind == "date" and most - least > 700:
         others.append(f"lump(fill(month({quote(name)})), {fewest})")
-    return _Predictor(name, plain, tuple(others))
+    return _Candidate(name, plain, tuple(others))
 
 
-class _Columns(NamedTuple):
+class _TermColumns(NamedTuple):
     """Some terms' columns, centred and scaled as a ridge fit has them."""
 
     texts: list[str]
@@ -118,25 +118,25 @@ class _Columns(NamedTuple):
     x: Array
 
     @staticmethod
-    def of(response: str, texts: Sequence[str], table: Source) -> _Columns:
+    def of(response: str, texts: Sequence[str], table: Source) -> _TermColumns:
         spec = specify(f"{quote(response)} ~ {' + '.join(texts)}", table, Roles(ridge="auto"))
         design = learn_design(spec, table)
         request = design.terms.fit_request
         rows, weights, _ = dense_rows(design, joined_chunks(list(table.chunks(request)), request.names))
         x = rows[:, design.selection.chosen[1:]] / penalty_scales(design, thin_moments(design, rows, weights))[1:]
         groups = [np.array(design.places[term]) - 1 for term in design.terms]
-        return _Columns(list(map(term_text, design.terms)), groups, x - x.mean(axis=0))
+        return _TermColumns(list(map(term_text, design.terms)), groups, x - x.mean(axis=0))
 
-    def some(self, places: Sequence[int]) -> _Columns:
+    def some(self, places: Sequence[int]) -> _TermColumns:
         columns = np.concatenate([np.empty(0, int), *(self.groups[place] for place in places)])
         ends = np.cumsum([0, *(len(self.groups[place]) for place in places)])
-        return _Columns(
+        return _TermColumns(
             [self.texts[place] for place in places], list(starmap(np.arange, pairwise(ends))), self.x[:, columns]
         )
 
-    def beside(self, other: _Columns) -> _Columns:
+    def beside(self, other: _TermColumns) -> _TermColumns:
         groups = [*self.groups, *(own + self.x.shape[1] for own in other.groups)]
-        return _Columns(self.texts + other.texts, groups, np.hstack((self.x, other.x)))
+        return _TermColumns(self.texts + other.texts, groups, np.hstack((self.x, other.x)))
 
 
 class _Target(NamedTuple):
@@ -159,12 +159,12 @@ class _Target(NamedTuple):
 class _Tried(NamedTuple):
     loss: float
     target: _Target
-    columns: _Columns
+    columns: _TermColumns
     penalty: float
     gains: list[float]
 
 
-def _tuned(target: _Target, columns: _Columns, gains: list[float]) -> _Tried:
+def _tuned(target: _Target, columns: _TermColumns, gains: list[float]) -> _Tried:
     path = RidgePath.of_rows(columns.x, target.y[:, None])
     penalties = np.unique(np.maximum(_PENALTIES, 4e-6 * path.values.max(initial=0.0)))  # which keeps the digits
     errors = [own[:, 0] for own in path.left_out(columns.x, target.y[:, None], 1 / len(target.y), penalties)]
@@ -172,18 +172,18 @@ def _tuned(target: _Target, columns: _Columns, gains: list[float]) -> _Tried:
     return _Tried(target.loss(errors[best]), target, columns, float(f"{penalties[best]:.2g}"), gains)
 
 
-def _selected(target: _Target, columns: _Columns, gram: Array, penalty: float, kept: int = 0) -> _Tried:
+def _selected(target: _Target, columns: _TermColumns, gram: Array, penalty: float, kept: int = 0) -> _Tried:
     y = target.y
     order, gains = forward(gram, y @ columns.x, float(y @ y), len(y) - 1, columns.groups, penalty, range(kept))
     count = shortest(columns.x, y, [columns.groups[place] for place in order], penalty, target.own_loss)
     return _tuned(target, columns.some(order[:count]), gains[:count])
 
 
-def _interactions(tried: _Tried, predictors: Sequence[_Predictor]) -> list[str]:
+def _interactions(tried: _Tried, predictors: Sequence[_Candidate]) -> list[str]:
     """Of the predictors that matter most."""
     by_term, worth = (
         {parse_expression(text).text: own for own in predictors for text in (own.plain, *own.others)},
-        Counter[_Predictor](),
+        Counter[_Candidate](),
     )
     for text, gain in zip(tried.columns.texts, tried.gains, strict=True):
         worth[by_term[text]] += gain  # type: ignore[assignment]
@@ -214,13 +214,13 @@ def search(response: str, names: Sequence[str], source: Source, seed: int) -> Ch
         (name for name in names if not isinstance(columns[name], Labels)),
         key=lambda name: -np.nan_to_num(strength[name]),
     )[:_MOST_CURVED]
-    predictors = [own for name in names if (own := _predictor(name, columns[name], source.kind(name), name in curved))]
+    predictors = [own for name in names if (own := _candidate(name, columns[name], source.kind(name), name in curved))]
     if not predictors or len(y) < 3 or not np.ptp(y):
         return Choice(f"{left} ~ 1", 1.0)
     targets = [_Target(left, y - y.mean(), y.mean(), np.asarray)]
     if y.min() > 0 and y.max() > 2 * y.min():
         targets.append(_Target(f"log({left})", np.log(y) - np.log(y).mean(), np.log(y).mean(), np.exp))
-    every = _Columns.of(
+    every = _TermColumns.of(
         response, [*(own.plain for own in predictors), *(text for own in predictors for text in own.others)], table
     )
     gram, plain, tried = every.x.T @ every.x, every.some(range(len(predictors))), []
@@ -229,7 +229,7 @@ def search(response: str, names: Sequence[str], source: Source, seed: int) -> Ch
         penalty = float(np.clip(whole.penalty, min(1.0, len(y) / 300), 10))
         best = _selected(target, every, gram, penalty)
         if len(y) >= 50 and (crossed := _interactions(best, predictors)):
-            wider = best.columns.beside(_Columns.of(response, crossed, table))
+            wider = best.columns.beside(_TermColumns.of(response, crossed, table))
             best = min(
                 best,
                 _selected(target, wider, wider.x.T @ wider.x, penalty, len(best.columns.groups)),

@@ -23,7 +23,7 @@ from betahat.core.summing import block_moments
 from betahat.fitting.driver import refitted
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
-from betahat.fitting.penalised import penalised
+from betahat.fitting.penalised import all_rows, from_rows, penalised
 from betahat.fitting.sufficient_stats import SufficientStats, counts_of
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
@@ -35,7 +35,7 @@ from betahat.predicting.partition import Partition, Training, parts_of
 from betahat.sources.base import Source
 
 Chooser = Callable[[Source], Model]  # the whole search for a model, to be run again on each fold's other rows
-_LEVEL, _CHUNK_CELLS, _MOST_PATTERN_ROWS = 0.95, 2**22, 50_000
+_LEVEL, _CHUNK_CELLS, _ENOUGH_ROWS = 0.95, 2**23, 50_000  # the last, to judge ranges by
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,12 @@ class HeldOut(NamedTuple):
     predicted: Array
     is_covered: Array  # 1 or 0, or NaN with no range
     weights: Array
-    counts: Array
+    counts: Array | None
 
 
 def _fold_stats(design: Design, precise: bool, folds: Partition, chunk: Chunk) -> PartStats:
     found = {}
-    for fold, _, part in parts_of(folds, chunk):
+    for fold, _, part in parts_of(folds, design.terms.fit_request, chunk):
         matrix = model_matrix(design, part, precise)
         found[fold] = SufficientStats(block_moments(matrix.block, precise)[0], counts_of(design, part, matrix, None))
     return PartStats(found)
@@ -89,8 +89,16 @@ def _request(names: Iterable[str], as_labels: Iterable[str]) -> Request:
 def _fold_models(model: Model, source: Source, folds: Partition, chooser: Chooser | None) -> dict[int, Model]:
     """One pass serves them all, unless each needs the rows themselves."""
     tested, design = range(folds.is_forward, folds.size), model.design
-    if chooser or model.effects or model.moments.is_thin:
-        return {fold: (chooser or partial(refitted, design))(Training(source, folds, fold)) for fold in tested}
+    if chooser or model.effects:
+        response = model.terms.responses[0].names()[0]
+        return {
+            fold: (chooser or partial(refitted, design))(Training(source, folds, fold, response)) for fold in tested
+        }
+    if model.moments.is_thin:
+        (rows, weights, counts), codes = all_rows(design, source), folds.codes[folds.codes >= 0]
+        masks = {fold: folds.training(fold)[codes] for fold in tested}
+        shares = {fold: counts._replace(observations=counts.observations * own.mean()) for fold, own in masks.items()}
+        return {fold: from_rows(design, rows[own], weights[own], shares[fold]) for fold, own in masks.items()}
     work, found = partial(_fold_stats, design, model.moments.precise, folds), {}
     each = source.fold(work, _request(*model.terms.fit_request[:2])).by_fold
     before = [None, *accumulate((each[fold] for fold in range(folds.size)), SufficientStats.merge)]
@@ -121,24 +129,36 @@ def _at_typical_levels(new: NewRows) -> Array:
     return found if new.matrix.offset is None else found + new.matrix.offset
 
 
-def _held_out(model: Model, ranges: Mapping[int, Intervals], folds: Partition, chunk: Chunk) -> Array:
-    evaluator, found = Evaluator(chunk, model.terms.types, model.design.learned), np.full((5, chunk.rows), np.nan)
-    found[0] = evaluator.value(in_own_units(model)[0])
-    found[3], found[4] = (
-        1.0 if name is None else evaluator.numbers(name) for name in (model.spec.weights, model.spec.frequency)
-    )
-    for fold, rows, part in parts_of(folds, chunk):
+def _held_out(model: Model, ranges: Mapping[int, Intervals], folds: Partition, request: Request, chunk: Chunk) -> Array:
+    evaluator, weighting = Evaluator(chunk, model.terms.types, model.design.learned), model.terms.weight_columns
+    found = np.empty((3 + len(weighting), chunk.rows))
+    found[0], found[1:3] = evaluator.value(in_own_units(model)[0]), np.nan
+    for line, name in enumerate(weighting, 3):
+        found[line] = evaluator.numbers(name)
+    for fold, rows, part in parts_of(folds, request, chunk):
         if (own := ranges.get(fold)) is None:
             continue
-        new, restore = NewRows(own.model, part, unknown="missing"), in_own_units(own.model)[1]
+        new, restore = (
+            NewRows(own.model, _predictors_of(own.model, request, part), unknown="missing"),
+            in_own_units(own.model)[1],
+        )
         predicted = new.predictions[0]
-        if model.penalty is None:
-            (low, high), actual = map(restore, own.ends(new, new.coordinates.leverage())), found[0, rows]
-            found[2, rows] = ((low <= actual) & (actual <= high)) + 0 * low
         if np.isnan(predicted).any():
             predicted = np.where(np.isnan(predicted), _at_typical_levels(new), predicted)
         found[1, rows] = restore(predicted)
+        if model.penalty is None:
+            if (enough := -(-len(rows) * _ENOUGH_ROWS // model.counts.used)) < len(rows):
+                rows, new = rows[:enough], NewRows(own.model, part.part(0, enough), unknown="missing")
+            (low, high), actual = map(restore, own.ends(new, new.coordinates.leverage())), found[0, rows]
+            found[2, rows] = ((low <= actual) & (actual <= high)) + 0 * low
     return found
+
+
+def _predictors_of(model: Model, request: Request, chunk: Chunk) -> Chunk:
+    """A first matrix serves whole if it is just the predictors."""
+    count = len(model.terms.predictors)
+    is_whole = chunk.panels and chunk.panels[0].shape[1] == count and request.names[:count] == model.terms.predictors
+    return replace(chunk, panels=chunk.panels[:1] if is_whole and chunk.panels else None)
 
 
 def held_out(model: Model, source: Source, folds: Partition, pattern: ErrorPattern, chooser: Chooser | None) -> HeldOut:
@@ -150,7 +170,11 @@ def held_out(model: Model, source: Source, folds: Partition, pattern: ErrorPatte
     requests = [own.terms.fit_request for own in (model, *(own.model for own in ranges.values()))]
     request = _request(chain(*(own.names for own in requests)), chain(*(own.as_labels for own in requests)))
     request = request._replace(names=tuple(name for name in request.names if name != SUBSET))
-    return HeldOut(*joined(list(source.map(partial(_held_out, model, ranges, folds), request))))
+    actual, predicted, is_covered, *given = joined(
+        list(source.map(partial(_held_out, model, ranges, folds, request), request))
+    )
+    weights = given[0] if model.spec.weights else np.broadcast_to(1.0, actual.shape)
+    return HeldOut(actual, predicted, is_covered, weights, given[-1] if model.spec.frequency else None)
 
 
 @np.errstate(all="ignore")
@@ -165,7 +189,7 @@ def _as_modelled(model: Model, held: HeldOut) -> tuple[Array, Array, Array]:
 
 
 def pattern_of(model: Model, held: HeldOut) -> ErrorPattern:
-    rows, errors, predicted = (own[:: 1 + len(own) // _MOST_PATTERN_ROWS] for own in _as_modelled(model, held))
+    rows, errors, predicted = (own[:: 1 + len(own) // _ENOUGH_ROWS] for own in _as_modelled(model, held))
     return held_out_pattern(model, errors, predicted, held.weights[rows])
 
 
@@ -176,18 +200,19 @@ def summarised(model: Model, held: HeldOut, folds: Partition) -> CrossValidation
         below, above = pattern_of(model, held).reaches_at(predicted, _LEVEL)
         evened = errors * np.sqrt(held.weights[rows])
         held.is_covered[rows] = (-below <= evened) & (evened <= above)
-    is_known = ~np.isnan(held.predicted)
-    actual, predicted, is_covered, _, counts = held if is_known.all() else (own[is_known] for own in held)
-    sizes, rows, has_range = np.abs(actual - predicted), counts.sum(), is_covered >= 0
-    squares, spread = (counts @ np.square(own) / rows for own in (sizes, actual - counts @ actual / rows))
-    some = slice(None, None, 1 + len(sizes) // _MOST_PATTERN_ROWS)
+    is_unknown = np.isnan(held.predicted)
+    known = ~is_unknown if is_unknown.any() else slice(None)
+    actual, is_covered = held.actual[known], held.is_covered[known]
+    mean = partial(np.average, weights=None if held.counts is None else held.counts[known])
+    sizes, some = np.abs(actual - held.predicted[known]), slice(None, None, 1 + len(actual) // _ENOUGH_ROWS)
+    squares = mean(np.square(sizes))
     return CrossValidation(
         rmse=float(np.sqrt(squares)),
-        mae=float(counts @ sizes / rows),
-        r2=float(1 - squares / spread),
-        coverage=float(counts @ (is_covered > 0) / (counts @ has_range)),
+        mae=float(mean(sizes)),
+        r2=float(1 - squares / mean(np.square(actual - mean(actual)))),
+        coverage=float(mean(is_covered > 0) / mean(is_covered >= 0)),
         predictions=held.predicted,
-        n=int(rows),
+        n=len(actual) if held.counts is None else int(held.counts[known].sum()),
         folds=folds.size - folds.is_forward,
         how=folds.how,
         response=in_own_units(model)[0].label,

@@ -23,6 +23,7 @@ from betahat.present.document import Grid, Paragraph, Part
 from betahat.sources.result_tables import records
 
 _MOST_IN_EQUATION, _MOST_IN_TABLE, _MOST_LEVELS_LISTED, _MOST_NOTES = 12, 100, 60, 8
+_MOST_SHRUNK_LEVELS = 4
 _MOST_TEST_WORK = 2e9  # of the model's F under CR2, which grows as the clusters times the fourth power of the columns
 
 
@@ -37,7 +38,14 @@ def summary_parts(model: Model, level: float = 0.95) -> list[Part]:
 
 
 def _large_factors(model: Model) -> list[Term]:
-    """Whose levels would only fill pages."""
+    """Whose levels would only fill pages. With no errors to show beside them, a few levels already do."""
+    if model.penalty is not None:
+        factors = (term for term in model.terms if any(map(model.terms.is_factor, term)))
+        return [
+            term
+            for term in factors
+            if len(model.design.places[term]) > _MOST_SHRUNK_LEVELS and term not in basis_terms(model)
+        ]
     return [
         term
         for term in model.terms
@@ -66,10 +74,11 @@ def fitted_equation(model: Model) -> str:
         size = number(abs(value), digits_for(value * math.hypot(means[j], deviations[j]), sigma / 3))
         times = f" × {design.names[j]}" if design.coefficients[j].term else ""
         terms.append(f"{'-' if value < 0 else '+'} {size}{times}")
-    terms += [f"+ ... ({counted(len(shown) - len(terms), 'more term')})"] if len(shown) > len(terms) else []
     bases = (plain_label(own.parts[0]) for term in basis_terms(model) for own in term if own.function.is_basis)
-    terms += [f"+ curve({name})" for name in dict.fromkeys(bases)]
-    terms += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
+    others = [f"+ curve({name})" for name in dict.fromkeys(bases)]
+    others += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
+    terms, left = [*terms, *others[:_MOST_IN_EQUATION]], len(shown) - len(terms) + len(others[_MOST_IN_EQUATION:])
+    terms += [f"+ ... ({counted(left, 'more term')})"] if left else []
     terms += [f"+ {offset.parts[0].text}" for offset in design.terms.offsets]
     right = " ".join(terms) or "+ 0"
     return f"{model.response} = {right[2:] if right[0] == '+' else '-' + right[2:]}"
@@ -113,6 +122,9 @@ def _shrunk_parts(model: Model, penalty: Penalty) -> list[Part]:
     shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
     rows = [[model.names[place], number(model.coef[place, 0])] for place in shown]
     more = len(model.names) - len(rows)
+    for term in _large_factors(model)[:_MOST_IN_TABLE]:
+        own = model.coef[model.design.places[term], 0]
+        rows.append([f"{term_label(term)}, {len(own):,} levels", f"{number(own.min(), 3)} to {number(own.max(), 3)}"])
     left_out = f"The table leaves out {counted(more, 'coefficient')}; tidy() and --json have all. " * bool(more)
     worth = f"which leaves them the freedom of {number(penalty.parameters[0], 3)}"
     shrunk = (

@@ -100,7 +100,8 @@ class Spreadsheet(Sql):
         self._places |= {name: place for place, name in enumerate(names)}
 
     def number(self, value: float) -> str:
-        return literal(value).replace("E0)", ")").removesuffix("E0").replace(".0)", ")").removesuffix(".0")
+        """A digit or two short of all, since Excel limits a formula's length."""
+        return f"({value:.14G})" if value < 0 else f"{value:.14G}"
 
     def text(self, value: str) -> str:
         return '"' + value.replace('"', '""') + '"'
