@@ -76,8 +76,8 @@ def test_a_version_1_file_with_every_part_opens_whole():
     fresh = bh.ols(loaded.formula, DATA, weights="w", cluster="g")
     pd.testing.assert_frame_equal(loaded.tidy(), fresh.tidy())
     old, new = loaded.predict_interval(DATA), fresh.predict_interval(DATA)
-    np.testing.assert_allclose(old.pop("mean"), new.pop("mean"), rtol=0.02)  # which it takes from normal errors
-    pd.testing.assert_frame_equal(old, new)
+    np.testing.assert_allclose(old.pop("mean"), old["median"] * np.exp(loaded.sigma**2 / 2))  # as for normal errors
+    pd.testing.assert_frame_equal(old, new.drop(columns="mean"))
     assert np.isfinite(loaded.predict_interval(DATA, spread="varying")["high"]).all()
 
 

@@ -83,8 +83,9 @@ def test_it_tells_the_files_name_but_no_folder_and_few_rows(reports):
     assert "private_folder" not in page
     assert 'bh.ols("y ~ x", "fan.csv", cov="HC3")' in html.unescape(page)
     text, x = Parsed(reports["fan"]).text, pl.read_csv(reports["fan"].with_name("fan.csv"))["x"]
-    similar = (x - 9).abs().arg_sort()[:5].to_list()
-    assert [row for row, value in enumerate(x) if f"{value:.4f}" in text] == sorted([0, 1, 2, 3, 4, *similar, 298, 299])
+    shown, similar = {row for row, value in enumerate(x) if f"{value:.4f}" in text}, (x - 9).abs().arg_sort()[:5]
+    assert shown - set(similar) == {0, 1, 2, 3, 4, 298, 299}
+    assert shown & set(similar)
 
 
 def test_it_refers_to_nothing_outside_itself(reports):

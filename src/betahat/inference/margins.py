@@ -70,7 +70,7 @@ def _changes(model: Model, of: Names) -> list[_Change]:
         else:
             raise BetahatError(f"The model changes with {name} only in steps. Compare values of it with contrasts().")
     if not found:
-        raise BetahatError("The model has no predictors.")
+        raise BetahatError("The model has no predictors, and so no slopes.")
     return found
 
 

@@ -37,7 +37,9 @@ class Choice(NamedTuple):
     limits: tuple[float, float] | None = None
 
 
-class _Candidate(NamedTuple):
+class _Offer(NamedTuple):
+    """The terms that one column offers."""
+
     name: str
     plain: str  # the term that any other is made from
     others: tuple[str, ...] = ()
@@ -76,14 +78,14 @@ def _widened(low: float, high: float, margin: float) -> tuple[float, float]:
     return low, high
 
 
-def _candidate(name: str, column: Column, kind: str, is_curved: bool) -> _Candidate | None:
+def _offer(name: str, column: Column, kind: str, is_curved: bool) -> _Offer | None:
     rows = len(is_missing(column))
     fewest = 2 if rows < 200 else 4 if rows < 1500 else 10
     if isinstance(column, Labels):
         counts = np.sort(np.bincount(column.codes - MISSING))[::-1]
         fewest = max(fewest, int(counts[_MOST_LEVELS]) + 1) if len(counts) > _MOST_LEVELS else fewest
         levels = int((counts >= fewest).sum() + counts[counts < fewest].any())
-        return _Candidate(name, f"lump(fill({quote(name)}), {fewest})", (), levels) if levels > 1 else None
+        return _Offer(name, f"lump(fill({quote(name)}), {fewest})", (), levels) if levels > 1 else None
     if len(values := column[np.isfinite(column)].astype(np.float64)) < 2:
         return None
     least, most = tame_range(values)
@@ -95,7 +97,7 @@ def _candidate(name: str, column: Column, kind: str, is_curved: bool) -> _Candid
     limits = _widened(low, high, _margin(len(values), 0.1) * (distinct > 2))
     plain, others = f"fill({quote(name)}, {limits[0]:.15g}, {limits[1]:.15g})", []
     if not is_curved or distinct < 3 or rows < 15:
-        return _Candidate(name, plain)
+        return _Offer(name, plain)
     is_skewed = kind != "date" and most > 3 * least and np.mean((values - values.mean()) ** 3) > 0.5 * values.std() ** 3
     if is_skewed and low >= 0:
         others.append(f"{'log' if limits[0] > 0 else 'sqrt'}({plain})")
@@ -107,7 +109,7 @@ def _candidate(name: str, column: Column, kind: str, is_curved: bool) -> _Candid
         others.append(f"lump({plain}, {fewest})")
     if kind == "date" and most - least > 700:
         others.append(f"lump(fill(month({quote(name)})), {fewest})")
-    return _Candidate(name, plain, tuple(others))
+    return _Offer(name, plain, tuple(others))
 
 
 class _TermColumns(NamedTuple):
@@ -179,11 +181,11 @@ def _selected(target: _Target, columns: _TermColumns, gram: Array, penalty: floa
     return _tuned(target, columns.some(order[:count]), gains[:count])
 
 
-def _interactions(tried: _Tried, predictors: Sequence[_Candidate]) -> list[str]:
+def _interactions(tried: _Tried, predictors: Sequence[_Offer]) -> list[str]:
     """Of the predictors that matter most."""
     by_term, worth = (
         {parse_expression(text).text: own for own in predictors for text in (own.plain, *own.others)},
-        Counter[_Candidate](),
+        Counter[_Offer](),
     )
     for text, gain in zip(tried.columns.texts, tried.gains, strict=True):
         worth[by_term[text]] += gain  # type: ignore[assignment]
@@ -214,7 +216,7 @@ def search(response: str, names: Sequence[str], source: Source, seed: int) -> Ch
         (name for name in names if not isinstance(columns[name], Labels)),
         key=lambda name: -np.nan_to_num(strength[name]),
     )[:_MOST_CURVED]
-    predictors = [own for name in names if (own := _candidate(name, columns[name], source.kind(name), name in curved))]
+    predictors = [own for name in names if (own := _offer(name, columns[name], source.kind(name), name in curved))]
     if not predictors or len(y) < 3 or not np.ptp(y):
         return Choice(f"{left} ~ 1", 1.0)
     targets = [_Target(left, y - y.mean(), y.mean(), np.asarray)]
