@@ -19,10 +19,23 @@ if TYPE_CHECKING:
     from betahat.fit import Fit, load
     from betahat.groups import ols_by
     from betahat.regression import ols
+    from betahat.rolling_fits import plot_rolling, rolling
     from betahat.sources.opening import read
 
 __version__ = "0.1.0"
-__all__ = ["BetahatError", "Fit", "auto", "compare", "effect", "load", "ols", "ols_by", "read"]
+__all__ = [
+    "BetahatError",
+    "Fit",
+    "auto",
+    "compare",
+    "effect",
+    "load",
+    "ols",
+    "ols_by",
+    "plot_rolling",
+    "read",
+    "rolling",
+]
 
 # Each name loads its module when first used, so that `betahat --version` and small fits start quickly.
 _HOMES = {
@@ -33,7 +46,9 @@ _HOMES = {
     "load": "fit",
     "ols": "regression",
     "ols_by": "groups",
+    "plot_rolling": "rolling_fits",
     "read": "sources.opening",
+    "rolling": "rolling_fits",
 }
 
 

@@ -16,6 +16,7 @@ from betahat.cli.auto_command import auto, columns
 from betahat.cli.meaning_commands import contrasts, means, slopes
 from betahat.cli.model_commands import check, compare, effect, explain, fit
 from betahat.cli.predict_command import export, predict
+from betahat.cli.rolling_command import rolling
 from betahat.errors import BetahatError
 
 
@@ -39,7 +40,21 @@ def compile_kernels() -> None:
 
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (auto, fit, predict, check, explain, slopes, means, contrasts, effect, compare, columns, export):
+for command in (
+    auto,
+    fit,
+    predict,
+    check,
+    explain,
+    slopes,
+    means,
+    contrasts,
+    effect,
+    compare,
+    rolling,
+    columns,
+    export,
+):
     app.command(cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})(command)
 app.command("compile")(compile_kernels)
 

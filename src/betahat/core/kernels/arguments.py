@@ -14,6 +14,7 @@ BYTES = 8 * WIDTH
 # A square tile holds its sums, one side and one more value in registers. At 5, LLVM is apt to run out of them.
 FAST_TILES, PRECISE_TILE = (3,) if WIDTH == 4 else (3, 4), 2
 OUTPUTS_AT_ONCE = 2 if WIDTH == 4 else 4
+WINDOWS_AT_ONCE = 16
 ROW_MULTIPLE = max(16, 4 * WIDTH)
 
 FLOAT64, FLOAT32, INT64, INT32 = range(4)

@@ -8,13 +8,14 @@ from llvmlite import binding
 from numba import types
 from numba.extending import intrinsic
 
-from betahat.core.kernels import by_level, combinations, lanes, machine_code, products, sorting
+from betahat.core.kernels import by_level, combinations, lanes, machine_code, products, sliding, sorting
 
 ENTRY_POINTS = (
     products.sum_products,
     by_level.add_by_level,
     by_level.subtract_by_level,
     by_level.through_levels,
+    sliding.fit_windows,
     sorting.count_codes,
     sorting.sorted_places,
     sorting.place_values,

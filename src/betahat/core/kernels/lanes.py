@@ -221,6 +221,7 @@ def _lower_operator(function: Any, name: str, *operands: Any) -> None:
 
 for _function, _name in ((operator.add, "fadd"), (operator.sub, "fsub"), (operator.mul, "fmul")):
     _lower_operator(_function, _name, _LANES, _LANES)
+_lower_operator(operator.truediv, "fdiv", _LANES, _LANES)
 _lower_operator(operator.neg, "fneg", _LANES)
 
 for _arithmetic in (

@@ -26,6 +26,7 @@ from betahat.core.kernels.arguments import (
     TWO_FROM_HERE,
     TYPE,
     WIDTH,
+    WINDOWS_AT_ONCE,
     CellTable,
     SparseRows,
     Stage,
@@ -276,3 +277,19 @@ def through_levels(pairs: Any, dense: Array, inverse: Array, values: Array) -> A
     rows = SparseRows(pairs.data, *(own.astype(np.int32, copy=False) for own in (pairs.indices, pairs.indptr)))
     KERNELS.call("through_levels", rows, dense, inverse, np.ascontiguousarray(padded), out := np.zeros(padded.shape))
     return out[:, : values.shape[1]]
+
+
+def fit_windows(
+    values: Array, weights: Array, starts: Array, stops: Array, room: int, out: Array, span: tuple[int, int]
+) -> None:
+    """`room` is for the starts that share an anchor."""
+    size = len(values) + 1
+    entries = size * (size + 1) // 2
+    shapes = (
+        (room, entries),
+        (2, entries),
+        (entries, WINDOWS_AT_ONCE),
+        (5, size, WINDOWS_AT_ONCE),
+        (2 * size, WINDOWS_AT_ONCE),
+    )
+    KERNELS.call("fit_windows", values, weights, starts, stops, *span, *map(np.zeros, shapes), out)

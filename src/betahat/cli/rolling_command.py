@@ -1,0 +1,47 @@
+"""The rolling command."""
+
+from typing import Annotated
+
+from betahat.cli.options import DataAndFormula, Reading, data_and_formula, text, with_groups
+from betahat.cli.writing import tell, write_tables
+from betahat.output import TABLE_ENDINGS, check_ending
+
+
+@with_groups
+def rolling(
+    words: DataAndFormula,
+    window: Annotated[str, text("SIZE", "A number of rows, a length of time such as 90d, or expanding.")],
+    time: Annotated[str | None, text("COLUMN", "Orders the rows.")] = None,
+    by: Annotated[list[str] | None, text("COLUMN", "Each group has its own windows.")] = None,
+    min_rows: Annotated[int | None, text("N", "The fewest usable rows that give a fit.")] = None,
+    weights: Annotated[str | None, text("COLUMN", "Inverse variances.")] = None,
+    out: Annotated[str | None, text("FILE", "Write the table, as CSV, Excel or Parquet.")] = None,
+    plot: Annotated[str | None, text("FILE", "Save a plot of the coefficients over time.")] = None,
+    *,
+    reading: Reading,
+) -> None:
+    """Fit the window that ends at each row. The table comes as CSV, a line per row, after its time and groups.
+
+    \b
+    Example:
+      betahat rolling returns.csv "stock ~ market" --window 250 --time day --by ticker --out betas.parquet
+    """
+    from betahat.rolling_fits import Rolling
+
+    data, formula = data_and_formula(words)
+    source, size = reading.open(data), None if window == "expanding" else int(window) if window.isdecimal() else window
+    check_ending(out or "", "A table", TABLE_ENDINGS)
+    pieces = Rolling.of(formula, source, size, time, by or [], min_rows, weights).columns(with_keys=True)
+    if plot:
+        from betahat.core.folds import joined
+        from betahat.present.plots import save_picture
+        from betahat.present.plots.over_windows import rolling_picture
+        from betahat.sources.result_tables import make_table
+
+        pieces = iter(held := list(pieces))
+        tables = [make_table(own, as_pandas=False) for own in held]
+        columns = {name: joined([own[name].to_numpy() for own in tables]) for name in held[0]}
+        groups = [" ".join(map(str, own)) for own in zip(*(columns[name] for name in by), strict=True)] if by else None
+        save_picture(rolling_picture(columns, columns.get(time or ""), groups, ()), plot, source.paths)
+    write_tables(pieces, out, source.paths)
+    tell(["The standard errors are classical."])

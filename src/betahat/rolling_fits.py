@@ -1,0 +1,261 @@
+"""`rolling`: a fit for each row, on the window that ends there."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from betahat.columns import Chunk, Labels, Request, groups_of, is_missing, joined_chunks, labels_of, take
+from betahat.core.block import Array
+from betahat.core.folds import joined
+from betahat.core.solving import EPS, Selection
+from betahat.core.windows import Windows, window_fits
+from betahat.errors import BetahatError, listing, refuse_unknown
+from betahat.fit import PerRow
+from betahat.fitting.computed import with_expressions
+from betahat.fitting.learning import learn_design, specify_in_time
+from betahat.formula.design import Design
+from betahat.formula.model_matrix import missing_values, model_matrix, without_codes
+from betahat.formula.syntax import lag_of, parse_formula
+from betahat.formula.terms import terms_of
+from betahat.inference.settings import Names, listed
+from betahat.output import PathLike
+from betahat.sources.base import Source
+from betahat.sources.inputs import with_roles
+from betahat.sources.memory import Frame
+from betahat.sources.opening import open_data
+from betahat.sources.result_tables import Table, make_table, table_column
+from betahat.times import datetimes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
+_MOST_COLUMNS = 100
+
+
+def rolling(
+    formula: str,
+    data: Any,
+    window: int | str | None,
+    *,
+    time: str | None = None,
+    by: Names = None,
+    min_rows: int | None = None,
+    weights: PerRow = None,
+    **unknown: Any,
+) -> Table:
+    """Fit the formula on the window that ends at each row, and return a row for each, in the input's order.
+
+    The columns are each coefficient; `se_` and its name, with its classical standard error; `n`; `r2`; and `forecast`,
+    the row's prediction from the window that ended one row earlier. `plot_rolling` draws them.
+
+    Args:
+        window: A number of rows, of which those with gaps use up a place; a length of time such as "90d"; or None
+            for all the rows so far.
+        time: The column that orders the rows.
+        by: Columns whose groups each have their own windows.
+        min_rows: The fewest usable rows that give a fit. By default that is one more than the coefficients, and a
+            window of a number of rows must also have all its places.
+        weights: Inverse variances.
+    """
+    refuse_unknown(unknown, rolling)
+    plan = Rolling.of(formula, source := open_data(data, None), window, time, listed(by), min_rows, weights)
+    parts = list(plan.columns())
+    columns = {name: joined([part[name] for part in parts]) for name in parts[0]}
+    return make_table(columns, source.pandas_index is not None, source.pandas_index)
+
+
+class Rolling(NamedTuple):
+    design: Design
+    source: Source
+    rows: int | None  # in a window
+    duration: int | None  # of a window, in microseconds
+    time: str | None
+    by: Sequence[str]
+    min_rows: int | None
+
+    @staticmethod
+    def of(
+        formula: str, source: Source, window: Any, time: Any, by: Sequence[str], min_rows: Any, weights: Any
+    ) -> Rolling:
+        source.require_order("rolling()")
+        source, roles = with_expressions(*with_roles(source, weights, None, None))
+        if any(lag_of(name)[1] for side in parse_formula(formula)[:2] for name in side.names()):
+            if len(by) > 1:
+                raise BetahatError("With lag() or diff(), by= takes one column.")
+            roles = roles._replace(time=time, unit=next(iter(by), None))
+        source, spec = specify_in_time(formula, source, roles._replace(clusters=(*by, *filter(None, [time]))), False)
+        terms = terms_of(spec._replace(clusters=()))
+        ahead = [name for name in terms.predictors if lag_of(name)[1] < 0]
+        if future := [*(node.text for node in terms.learned), *ahead]:
+            raise BetahatError(f"{future[0]} depends on later rows, which a window must not see. Use plain arithmetic.")
+        if terms.effects or spec.responses:
+            raise BetahatError("rolling() takes one response and no fixed effects.")
+        design = replace(learn_design(terms.spec, source), absorbed_text=None)
+        if len(design.names) > _MOST_COLUMNS:
+            raise BetahatError(f"rolling() takes up to {_MOST_COLUMNS} coefficients, not {len(design.names):,}.")
+        for name, value in (("window", None if isinstance(window, str) else window), ("min_rows", min_rows)):
+            if value is not None and not (isinstance(value, int | np.integer) and value >= len(design.names)):
+                raise BetahatError(
+                    f"{name}= must be a whole number, and at least the {len(design.names)} coefficients."
+                )
+        if time is not None and source.kind(time) == "text":
+            raise BetahatError(f"time= needs a column with an order, and {time!r} holds text. Give numbers or dates.")
+        if not isinstance(window, str):
+            return Rolling(design, source, window, None, time, by, min_rows)
+        parts = re.fullmatch(rf"([1-9]\d{{0,5}}) ?({'|'.join(_UNITS)})", window.lower())
+        if not parts or time is None or source.kind(time) not in ("date", "duration"):
+            raise BetahatError(
+                f"A window such as '90d' is in {listing(_UNITS)}, and needs time= to name a column of dates."
+            )
+        return Rolling(design, source, None, int(parts[1]) * _UNITS[parts[2]] * 10**6, time, by, min_rows)
+
+    def columns(self, with_keys: bool = False) -> Iterator[dict[str, Any]]:
+        """A piece at a time, if the rows are a stream in order of time, and windows forget their earliest."""
+        own = self.design.terms.fit_request
+        names = tuple(dict.fromkeys((*own.names, *self.by, *filter(None, [self.time]))))
+        request, tail = Request(names, own.as_labels | set(self.by).difference(own.names)), list[Chunk]()
+        if self.source.length(request) is not None or not (self.rows or self.duration) or not self._is_in_order():
+            yield self._keys(chunk := self._whole(request), with_keys) | self._of_chunk(chunk)[0]
+            return
+        for chunk in self.source.chunks(request):
+            both = replace(joined_chunks([*tail, chunk], names), start=chunk.start - sum(own.rows for own in tail))
+            found, needed = self._of_chunk(both)
+            yield self._keys(chunk, with_keys) | {
+                name: values[both.rows - chunk.rows :] for name, values in found.items()
+            }
+            tail = [Chunk({name: take(column, needed()) for name, column in both.columns.items()}, len(needed()))]
+
+    def _keys(self, chunk: Chunk, are_wanted: bool) -> dict[str, Any]:
+        names = (*filter(None, [self.time]), *self.by) if are_wanted else ()
+        return {name: table_column(chunk.columns[name], self.source.column_type(name)) for name in names}
+
+    def _whole(self, request: Request) -> Chunk:
+        if isinstance(self.source, Frame):  # which needs no copy
+            columns = {name: self.source.column(name, name in request.as_labels) for name in request.names}
+            return Chunk(columns, self.source.length(request))
+        return joined_chunks(list(self.source.chunks(request)), request.names)
+
+    def _times(self, chunk: Chunk) -> Array:
+        column = chunk.columns[self.time or ""]
+        if not isinstance(column, Labels):
+            return column
+        return column.numbers() if column.labels.dtype != object else np.where(column.codes < 0, np.nan, column.codes)  # type: ignore[return-value]
+
+    def _is_in_order(self) -> bool:
+        if self.time is None:
+            return True
+        latest = -np.inf
+        for chunk in self.source.chunks(Request((self.time,))):
+            times = np.append(latest, self._times(chunk))
+            if isinstance(chunk.columns[self.time], Labels) or (np.diff(times := times[times == times]) < 0).any():
+                return False
+            latest = times[-1]
+        return True
+
+    def _placed(self, chunk: Chunk) -> tuple[Any, Array, Array]:
+        """The rows that have a group and a time, in that order; and there, where each one's group and window start."""
+        order: Any = slice(None)
+        keys = [self._times(chunk)] if self.time else []
+        gaps = [is_missing(chunk.columns[name]) for name in (*self.by, *filter(None, [self.time]))]
+        if any(gap.any() for gap in gaps):
+            order = np.flatnonzero(~np.any(gaps, axis=0))
+        keys = [own[order] for own in keys]
+        keys += [groups_of([labels_of(chunk.columns[name]).take(order) for name in self.by])[1]] if self.by else []
+        for place in range(len(keys)):  # by time, then by group; most data needs one sort or none
+            if (np.diff(keys[place]) < 0).any():
+                moved = np.argsort(
+                    keys[place].astype(np.min_scalar_type(keys[place].max())) if place and self.by else keys[place],
+                    kind="stable",
+                )
+                order, keys = np.arange(chunk.rows)[order][moved], [own[moved] for own in keys]
+        places = np.arange(chunk.rows if isinstance(order, slice) else len(order))
+        firsts = np.maximum.accumulate(places * (np.diff(keys[-1], prepend=-1) != 0)) if self.by else 0 * places
+        if self.duration is None:
+            return order, firsts, firsts if self.rows is None else np.maximum(firsts, places - (self.rows - 1))
+        distinct, ranks = np.unique(datetimes(keys[0]).astype("M8[us]").view(np.int64), return_inverse=True)
+        earliest = distinct.searchsorted(distinct - self.duration, "right")[ranks]
+        return order, firsts, (firsts * len(distinct) + ranks).searchsorted(firsts * len(distinct) + earliest)
+
+    @np.errstate(all="ignore")
+    def _of_chunk(self, chunk: Chunk) -> tuple[dict[str, Array], Callable[[], Array]]:
+        """Also, a function that gives the rows which later windows need."""
+        design, (order, firsts, starts) = self.design, self._placed(chunk)
+        matrix, count, first = model_matrix(design, chunk), len(design.names), int(design.terms.intercept)
+        block, wanted = without_codes(matrix.block, False), [*(design.columns[first:] - 1), -1]
+        values = np.array([block.column(place % block.layout.inputs)[order] for place in wanted], np.float64)
+        weights = np.ones(len(starts)) if block.weights is None else np.ascontiguousarray(block.weights[order])
+        is_usable, stops, places = np.isfinite(values.sum(axis=0)) & (weights > 0), np.arange(1, len(starts) + 1), None
+        windows = Windows(values, weights, starts, stops)
+        if not is_usable.all():
+            missing_values(design, chunk, np.arange(chunk.rows)[order][~is_usable])  # which refuses what is infinite
+            places = np.append(0, is_usable.cumsum())
+            windows = Windows(values.compress(is_usable, axis=1), weights[is_usable], places[starts], places[stops])
+        n = windows.stops - windows.starts
+        is_wanted = n >= (self.min_rows or count + 1)
+        if self.rows and self.min_rows is None:
+            is_wanted &= stops - starts == self.rows
+        selection = Selection(
+            np.arange(1 - first, len(values)), "intercept" if first else "none", np.full(len(values) + 1, EPS), None
+        )
+        fits = window_fits(windows, selection, is_wanted)
+        forecast = np.full(len(starts), np.nan)
+        np.einsum("ij,ij->j", fits[first:count, :-1], values[:-1, 1:], out=forecast[1:])
+        forecast[1:] += fits[0, :-1] if first else 0.0
+        forecast[firsts == stops - 1] = np.nan
+        if matrix.offset is not None:
+            forecast += matrix.offset[order]
+        if matrix.codes and matrix.block.weights is not None:  # a missing level has stood in as the first
+            forecast[np.any([is_missing(chunk.columns[name]) for name in design.terms.predictors], axis=0)[order]] = (
+                np.nan
+            )
+        names = [
+            f"{name}_coef"
+            if name in ("n", "r2", "forecast") or name.removeprefix("se_") in set(design.names) - {name}
+            else name
+            for name in design.names
+        ]
+        found = dict(zip((*names, *(f"se_{name}" for name in names)), fits, strict=False)) | {
+            "n": n,
+            "r2": fits[-1],
+            "forecast": forecast,
+        }
+        return {name: _in_input_order(own, order, chunk.rows) for name, own in found.items()}, cache(
+            partial(_needed, order, firsts, starts)
+        )
+
+
+def _in_input_order(values: Array, order: Array | slice, rows: int) -> Array:
+    if isinstance(order, slice):
+        return values
+    found = np.full(rows, np.nan if values.dtype.kind == "f" else 0, values.dtype)
+    found[order] = values
+    return found
+
+
+def _needed(order: Array | slice, firsts: Array, starts: Array) -> Array:
+    """The rows of each group's last window."""
+    kept = np.flatnonzero(np.arange(len(starts)) >= starts[firsts.searchsorted(firsts, "right") - 1])
+    return kept if isinstance(order, slice) else np.sort(order[kept])
+
+
+def plot_rolling(
+    table: Table, path: PathLike | None = None, *, time: Any = None, by: Any = None, terms: Names = None
+) -> Figure:
+    """Draw the coefficients of `rolling`'s result, with 95% bands from their classical errors.
+
+    `time` and `by` are those columns of the data, as in `time=data["day"]`. It is also saved if `path` is given.
+    """
+    from betahat.present.plots import save_picture
+    from betahat.present.plots.over_windows import rolling_picture
+
+    figure = rolling_picture({name: np.asarray(table[name]) for name in table.columns}, time, by, listed(terms))
+    if path is not None:
+        save_picture(figure, path, ())
+    return figure
