@@ -101,13 +101,13 @@ def test_the_effect_is_over_all_rows_with_an_outcome(write):
         assert "before is missing in 600 rows" in found["notes"][0]
         for covariates in (["plan"], ["exp(before)", "plan"]):
             found = bh.effect(data, "y", "arm", covariates)
-            assert (found["n"][0], found["estimate"][0]) == (2000, pytest.approx(1.5, abs=0.1))
+            assert (found["n_total"][0], found["estimate"][0]) == (2000, pytest.approx(1.5, abs=0.1))
 
 
 @pytest.mark.parametrize("gaps", [[0], [0, 2], [0, 1]])
 def test_a_few_gaps_in_a_covariate_cost_no_row_and_no_standard_error(gaps):
     found = bh.effect(FRAME.assign(w=FRAME.w.drop(gaps)), "y", "arm", ["w"])
-    assert found["n"][0] == 40
+    assert found["n_total"][0] == 40
     assert found["se"][0] == pytest.approx(bh.effect(FRAME, "y", "arm", ["w"])["se"][0], rel=0.1)
 
 

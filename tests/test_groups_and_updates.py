@@ -25,7 +25,7 @@ pytestmark = pytest.mark.usefixtures("every_engine")
 @pytest.mark.parametrize("by", [["town"], ["year", "town"]])
 @pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ far*g", "y ~ 0 + g + x", "I(x + y/1e7) ~ x"])
 def test_each_group_equals_its_own_fit(formula, by, options):
-    table = bh.ols_by(formula, DATA, by, **options)
+    table = bh.ols_by(formula, DATA, by, cov="classical", **options)
     assert list(table.columns) == [
         *by,
         "term",
@@ -38,13 +38,16 @@ def test_each_group_equals_its_own_fit(formula, by, options):
         "high",
         "n",
         "r2",
+        "cov",
         "status",
         "n_left_out",
         "notes",
     ]
     for (_, rows), (_, found) in zip(DATA.groupby(by), table.groupby(by), strict=True):
         fit = bh.ols(formula, rows, cov="classical", **options)
-        expected = fit.tidy().assign(n=fit.n, r2=fit.r2, status="ok", n_left_out=fit.glance()["n_left_out"][0])
+        expected = fit.tidy().assign(
+            n=fit.n, r2=fit.r2, cov="classical", status="ok", n_left_out=fit.glance()["n_left_out"][0]
+        )
         pd.testing.assert_frame_equal(
             found.drop(columns=[*by, "notes"]).reset_index(drop=True), expected, rtol=1e-8, atol=1e-14
         )

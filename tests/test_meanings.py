@@ -56,7 +56,7 @@ def test_comparisons_with_single_precision_and_long_ids():
 def test_marks_are_missing_in_a_file_unless_kept(write, tmp_path, mark):
     path = write(f"g,x,y\na,1,1\nb,2,5\n{mark},3,9\n{mark},{mark},11\nb,1,5\n")
     assert "2 left out for missing values (g: 2)" in str(bh.ols("y ~ g", path))
-    assert bh.ols("y ~ 1", path, cluster="g").n == bh.effect(path, "y", "g")["n"][0] == 3
+    assert bh.ols("y ~ 1", path, cluster="g").n == bh.effect(path, "y", "g")["n_total"][0] == 3
     kept = bh.ols("y ~ g", bh.read(path, not_missing=[mark]))
     assert (kept.n, kept.notes, bh.ols("y ~ g + x", bh.read(path, not_missing=mark)).n) == (5, [], 4)
     kept.save(tmp_path / "model.json")

@@ -15,7 +15,7 @@ from betahat.errors import BetahatError
 if TYPE_CHECKING:
     from betahat.choosing import auto
     from betahat.comparison import compare
-    from betahat.experiments import effect
+    from betahat.experiments import effect, plot_effects
     from betahat.fit import Fit, load
     from betahat.groups import ols_by
     from betahat.regression import ols
@@ -32,6 +32,7 @@ __all__ = [
     "load",
     "ols",
     "ols_by",
+    "plot_effects",
     "plot_rolling",
     "read",
     "rolling",
@@ -46,6 +47,7 @@ _HOMES = {
     "load": "fit",
     "ols": "regression",
     "ols_by": "groups",
+    "plot_effects": "experiments",
     "plot_rolling": "rolling_fits",
     "read": "sources.opening",
     "rolling": "rolling_fits",

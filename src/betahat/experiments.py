@@ -1,43 +1,58 @@
-"""`effect`: the lift of each arm of an experiment over its control."""
+"""`effect`: an experiment's scorecard, with the lift of each arm over the control for each outcome and segment."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS, Chunk, level_text
+from betahat.columns import LABEL_KINDS, Chunk, Request, is_missing, level_text
 from betahat.core.block import Array
-from betahat.core.distributions import t_critical
-from betahat.core.folds import Several
+from betahat.core.folds import Several, Sums
 from betahat.errors import BetahatError, listing, refuse_unknown
 from betahat.fit import PerRow
-from betahat.fitting.computed import with_expressions
-from betahat.fitting.driver import fit_model
-from betahat.fitting.learning import specify
-from betahat.fitting.model import Model
-from betahat.formatting import counted
+from betahat.fitting.computed import Subset, with_expressions
+from betahat.fitting.driver import ConstantFactor, fit_model
+from betahat.fitting.learning import find_levels, specify
+from betahat.formatting import counted, p_phrase
+from betahat.formula.levels import Levels
 from betahat.formula.syntax import parse_expression
-from betahat.formula.terms import terms_of
+from betahat.formula.terms import SUBSET, Roles, terms_of
 from betahat.formula.tree import Node, name_node, quote
-from betahat.inference.covariance import CovKind, choose_covariance, with_covariance
-from betahat.inference.estimands import cannot_tell, estimated
+from betahat.inference.arms import Arms, assigned, mismatch
+from betahat.inference.covariance import CovKind, CovSpec, choose_covariance, with_covariance
+from betahat.inference.multiplicity import benjamini_hochberg, differing_p, holm
+from betahat.inference.settings import Names, listed
+from betahat.output import PathLike
 from betahat.present.account import account
+from betahat.present.scorecard import SIZE_ALARM, Scorecard
 from betahat.sources.base import Source
 from betahat.sources.inputs import with_roles
 from betahat.sources.opening import open_data
 from betahat.sources.result_tables import Table, make_table, records
 from betahat.sources.views import Filled, Gaps, indicator_name
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ADJUSTMENTS: dict[str, Callable[[Array], Array]] = {"holm": holm, "bh": benjamini_hochberg, "none": np.copy}
+_ALARM, _MOST_SEGMENTS, _MOST_CROSSED_STRATA = 0.001, 200, 100
+EffectRow = dict[str, Any]
+
 
 def effect(
     data: Any,
-    outcome: str,
+    outcome: str | Sequence[str],
     treatment: str,
-    covariates: str | Sequence[str] | None = None,
+    covariates: Names = None,
     *,
+    by: str | None = None,
+    strata: str | None = None,
+    shares: Mapping[Any, float] | Sequence[float] | None = None,
+    adjust: Literal["holm", "bh", "none"] = "holm",
     cluster: Any = None,
     control: Any = None,
     cov: CovKind | None = None,
@@ -45,58 +60,226 @@ def effect(
     weights: PerRow = None,
     frequency: PerRow = None,
     subset: PerRow = None,
+    report: PathLike | None = None,
     client: Any = None,
     **unknown: Any,
 ) -> Table:
     """The effect of each arm of an A/B test against the control, adjusted for covariates by Lin's estimator.
 
-    Covariates, measured before the experiment, are column names or terms such as `log(spend)`. The control is the
-    first level unless `control` names it. Errors are HC2, or CR2 with `cluster`.
+    Returns a row per outcome, segment and treated arm. The manual lists its columns, and `plot_effects` draws it.
 
-    Returns a row per treated arm: `tidy()`'s columns for the absolute lift; `arm`, `control` and `control_mean`;
-    the relative `lift` with `lift_low` and `lift_high`; the share of `variance_saved` by adjusting; `n`, `cov`,
-    `n_left_out` and `notes`. A row whose covariate is missing is kept, with the value filled in.
+    Args:
+        outcome: Columns, terms such as `log(spend)`, or ratios of means such as `clicks/visits`.
+        covariates: Columns or terms that were measured before the experiment. Gaps in them are filled in.
+        by: A column of segments, each of which gets its own effects.
+        strata: The column within whose levels the arms were dealt.
+        shares: The planned share of each arm. By default they are equal.
+        adjust: How `p_adjusted` allows for the whole table: Holm's method, or Benjamini and Hochberg's.
+        control: By default the arm called control, in any case, or else the first.
+        cov: By default HC2, or CR2 with `cluster`.
+        report: A file to write the scorecard to, as one HTML page.
     """
     refuse_unknown(unknown, effect)
+    if (adjusting := _ADJUSTMENTS.get(str(adjust).lower().replace("fdr", "bh"))) is None:
+        raise BetahatError(f"adjust is one of {listing(map(repr, _ADJUSTMENTS))}, not {adjust!r}.")
     source, roles = with_expressions(*with_roles(open_data(data, client), weights, frequency, cluster), subset)
-    chosen = choose_covariance(cov or (None if roles.clusters else "HC2"), roles)
-    response, arms = _expression(outcome, source), _expression(treatment, source)
-    texts = [covariates] if isinstance(covariates, str) else covariates or ()
-    adjusters = [_expression(text, source) for text in texts]
-    used = [name for node in adjusters for name in node.names()]
-    if clash := set(map(source.resolve, used)) & set(map(source.resolve, (*response.names(), *arms.names()))):
+    chosen, arms = choose_covariance(cov or (None if roles.clusters else "HC2"), roles), _expression(treatment, source)
+    texts: list[Any] = list(outcome) if isinstance(outcome, list | tuple) else [outcome]
+    outcomes = {text: _outcome(text, source) for text in texts}
+    if not outcomes:
+        raise BetahatError("effect() needs an outcome.")
+    adjusters = [_expression(text, source) for text in listed(covariates)]
+    measured = {name for nodes in (*outcomes.values(), [arms]) for node in nodes for name in node.names()}
+    if clash := {source.resolve(name) for node in adjusters for name in node.names()} & set(
+        map(source.resolve, measured)
+    ):
         raise BetahatError(f"{clash.pop()!r} cannot be a covariate as well as the outcome or the treatment.")
-    is_text = arms.kind == "name" and source.kind(arms.value) in LABEL_KINDS
-    plain = f"{response.text} ~ {arms.text if is_text or arms.function.is_factor else f'C({arms.text})'}"
-
-    def fitted(terms: Sequence[str], source: Source) -> _Arms:
-        model = fit_model(specify(f"{plain}*({' + '.join(terms)})" if terms else plain, source, roles), source)
-        return _Arms(with_covariance(model, source, chosen), control, level)
-
-    unadjusted, terms = fitted([], source), [_centred(node, source) for node in adjusters]
-    gaps = _gaps(f"{plain} + {' + '.join(terms)}", source, used) if terms else {}
-    filled, marked = Filled(source, gaps) if gaps else source, sorted(gaps, key=lambda name: -gaps[name].missing)
-    while True:
-        adjusted = fitted([*terms, *(quote(indicator_name(name)) for name in marked)], filled) if terms else unadjusted
-        if not marked or adjusted.are_known():
-            break
-        marked.pop()  # some arm has too few rows with this gap to learn anything from it
-    model = adjusted.model
-    notes = [*account(model.design, model.counts, with_baselines=False), *_filling_notes(gaps, marked)]
-    notes += adjusted.notes(unadjusted)
-    shared = {"n_left_out": model.counts.rows - model.counts.used, "notes": " ".join(notes)}
-    rows = [adjusted.row(arm, unadjusted) | shared for arm in adjusted.means if arm != adjusted.control]
+    plan, rows = _Plan(source, roles, chosen, arms, adjusters, strata, control, level), list[EffectRow]()
+    for segment, own in [(None, plan)] if by is None else plan.segments(by):
+        try:
+            rows += [({} if by is None else {"segment": segment}) | row for row in own.scorecard(outcomes, shares)]
+        except BetahatError as error:
+            if by is None or not isinstance(error, ConstantFactor):
+                raise BetahatError(f"Where {by} is {segment}: {error}") if by else error from None
+    if not rows:
+        raise BetahatError(f"No level of {by} has two arms to compare.")
+    rows.sort(key=lambda row: list(outcomes).index(row["outcome"]))
+    for row, p in zip(rows, adjusting(np.array([row["p"] for row in rows])).tolist(), strict=True):
+        row["p_adjusted"] = p
+    if by is not None:
+        _add_differences(rows)
+    described = Scorecard(rows, listed(covariates), by, str(adjust).lower(), level)
+    if report is not None:
+        described.write(report, source.paths)
     table = make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
     # A notebook shows this table in words, and any table made from it as usual.
-    object.__setattr__(table, "_repr_html_", partial(_as_html, rows, outcome, texts, level))
+    object.__setattr__(table, "_repr_html_", described._repr_html_)
     return table
 
 
-def _as_html(*described: Any) -> str:
-    from betahat.present.page import Page
-    from betahat.present.tables import effect_parts
+def plot_effects(table: Table, path: PathLike | None = None) -> Figure:
+    """A forest plot of the result of `effect`. It is also saved if `path` is given."""
+    from betahat.present.plots import save_picture
+    from betahat.present.plots.forest import forest_picture
 
-    return Page(effect_parts(*described))._repr_html_()
+    figure = forest_picture(records({name: table[name].to_list() for name in table.columns}))
+    if path is not None:
+        save_picture(figure, path, ())
+    return figure
+
+
+def _add_differences(rows: Sequence[EffectRow]) -> None:
+    alike: dict[tuple[str, str], list[EffectRow]] = {}
+    for row in rows:
+        alike.setdefault((row["outcome"], row["arm"]), []).append(row)
+    for own in alike.values():
+        p = differing_p(*(np.array([row[key] for row in own]) for key in ("estimate", "se", "df")))
+        for row in own:
+            row["p_segments"] = p
+
+
+def _outcome(text: str, source: Source) -> tuple[Node, ...]:
+    """For a ratio, its two columns."""
+    if isinstance(text, str) and "/" in text and not source.has(text):
+        above, _, below = (own.strip(" `") for own in text.partition("/"))
+        if "(" not in text or (source.has(above) and source.has(below)):
+            return _expression(above, source), _expression(below, source)
+    return (_expression(text, source),)
+
+
+def _is_level(name: str, level: Any) -> str:
+    text = level_text(level)
+    if "'" in text and '"' in text:
+        raise BetahatError(f"{name} has a level with both kinds of quotation mark. Rename it.")
+    return f"({quote(name)} == " + (f'"{text}")' if "'" in text else f"'{text}')")
+
+
+class _Plan(NamedTuple):
+    source: Source
+    roles: Roles
+    cov: CovSpec
+    arms: Node
+    adjusters: Sequence[Node]
+    strata: str | None
+    control: Any
+    level: float
+
+    def segments(self, by: str) -> Iterator[tuple[str, _Plan]]:
+        terms = terms_of(specify(f"{self.arms.text} ~ C({quote(by)})", self.source))
+        (levels,) = find_levels(terms, {}, self.source).values()
+        if len(levels.values) > _MOST_SEGMENTS:
+            raise BetahatError(f"{by} has {len(levels.values):,} segments, and the limit is {_MOST_SEGMENTS}.")
+        (seen,), counts = self.source.fold(partial(assigned, terms), terms.factor_request)
+        by_text = dict(zip(map(level_text, seen.tolist()), counts[:, 0], strict=True))
+        for level in levels.values:
+            if by_text.get(level_text(level), 0):
+                inside = Subset(self.source, SUBSET, _is_level(by, level), True)
+                yield (
+                    level_text(level),
+                    self._replace(source=inside, roles=self.roles._replace(subset=self.roles.subset or SUBSET)),
+                )
+
+    def _formula(self, responses: Sequence[str]) -> str:
+        is_text = self.arms.kind == "name" and self.source.kind(self.arms.value) in LABEL_KINDS
+        arms = self.arms.text if is_text or self.arms.function.is_factor else f"C({self.arms.text})"
+        return f"{responses[0]} ~ {arms}" if len(responses) == 1 else f"[{', '.join(responses)}] ~ {arms}"
+
+    def _arms(self, formula: str, source: Source) -> Arms:
+        model = fit_model(specify(formula, source, self.roles), source)
+        return Arms(with_covariance(model, source, self.cov), self.control, self.level)
+
+    def fitted(self, responses: Sequence[str]) -> tuple[Arms, Arms, list[str]]:
+        """With the adjustment, without it, and what it assumed."""
+        plain, terms = self._formula(responses), [_centred(node, self.source) for node in self.adjusters]
+        unadjusted, used = self._arms(plain, self.source), [name for node in self.adjusters for name in node.names()]
+        if not (terms or self.strata):
+            return unadjusted, unadjusted, unadjusted.notes(unadjusted)
+        gaps = _gaps(f"{plain} + {' + '.join(terms)}", self.source, used) if terms else {}
+        filled, marked = (
+            Filled(self.source, gaps) if gaps else self.source,
+            sorted(gaps, key=lambda name: -gaps[name].missing),
+        )
+        strata = [f"C({quote(self.strata)})"] if self.strata else []
+        is_crossed = not strata or len(self._strata(plain).values) <= _MOST_CROSSED_STRATA
+        while True:
+            crossed = [*terms, *(quote(indicator_name(name)) for name in marked), *strata * is_crossed]
+            formula = f"{plain}*({' + '.join(crossed)})" if crossed else plain
+            adjusted = self._arms(" + ".join([formula, *strata * (not is_crossed)]), filled)
+            if not (marked or (strata and is_crossed)) or adjusted.are_known():
+                break
+            if strata and is_crossed:
+                is_crossed = False
+            else:
+                marked.pop()  # some arm has too few rows with this gap to learn anything from it
+        pooled = f"The effect is taken to be the same in each {self.strata}, as they are many or some lack an arm."
+        return (
+            adjusted,
+            unadjusted,
+            [*_filling_notes(gaps, marked), *adjusted.notes(unadjusted), *[pooled] * (not is_crossed)],
+        )
+
+    def _strata(self, plain: str) -> Levels:
+        terms = terms_of(specify(f"{plain} + C({quote(self.strata or '')})", self.source))
+        return list(find_levels(terms, {}, self.source).values())[-1]
+
+    def _linearised(self, above: Node, below: Node) -> str:
+        """A response whose mean in each arm is that arm's ratio, and whose errors are those of the delta method."""
+        if self.arms.kind != "name":
+            raise BetahatError("With a ratio as an outcome, the treatment must be a column.")
+        arms, parts = (
+            self._replace(cov=CovSpec("HC0") if self.strata else CovSpec("classical")).fitted([above.text, below.text])[
+                0
+            ],
+            [],
+        )
+        for arm, weights in arms.means.items():
+            top, bottom = (weights @ np.nan_to_num(arms.model.coef)).tolist()
+            if not bottom:
+                raise BetahatError(f"The mean of {below.label} is 0 in {arms.name(arm)}, so it cannot be divided by.")
+            own = f"(({above.text} - {top / bottom!r}*{below.text})/{bottom!r} + {top / bottom!r})"
+            parts.append(f"{_is_level(self.arms.value, arms.levels.values[arm])}*{own}")
+        return f"I({' + '.join(parts)})"
+
+    def _batches(self, outcomes: Mapping[str, tuple[Node, ...]]) -> list[dict[str, str]]:
+        """Outcomes that lack no row share their passes."""
+        responses = {text: self._linearised(*own) if len(own) > 1 else own[0].text for text, own in outcomes.items()}
+        if len(responses) == 1:
+            return [responses]
+        names = tuple(dict.fromkeys(name for node in (self.arms, *chain(*outcomes.values())) for name in node.names()))
+        gaps = self.source.fold(partial(_lacking, names), Request(names)).values.tolist()
+        lacking = {name for name, count in zip(names, gaps, strict=True) if count}
+        whole = {
+            text: own for text, own in responses.items() if lacking.isdisjoint(chain(*map(Node.names, outcomes[text])))
+        }
+        return [*[whole] * bool(whole), *({text: own} for text, own in responses.items() if text not in whole)]
+
+    def scorecard(self, outcomes: Mapping[str, tuple[Node, ...]], shares: Any) -> list[EffectRow]:
+        found: list[EffectRow] = []
+        for batch in self._batches(outcomes):
+            adjusted, unadjusted, notes = self.fitted(list(batch.values()))
+            model, terms = adjusted.model, unadjusted.model.terms
+            if not found:
+                names = dict.fromkeys(
+                    (*self.arms.names(), *terms.spec.clusters[:1], *filter(None, [terms.spec.frequency]))
+                )
+                sizes = self.source.fold(partial(assigned, terms), terms.fit_request._replace(names=tuple(names)))
+                srm_p, words = mismatch(sizes, unadjusted.levels, shares)
+                alarm = [
+                    f"{SIZE_ALARM} ({words}; {p_phrase(srm_p)}). Check the assignment and the logging, or give shares=."
+                ]
+            notes = [*alarm * (srm_p < _ALARM), *account(model.design, model.counts, with_baselines=False), *notes]
+            left_out = model.counts.rows - model.counts.used - model.counts.outside
+            shared = {"srm_p": srm_p, "n_left_out": left_out, "notes": " ".join(notes)}
+            treated = [arm for arm in adjusted.means if arm != adjusted.control]
+            for response, text in enumerate(batch):
+                found += [adjusted.row(arm, unadjusted, response) | {"outcome": text} | shared for arm in treated]
+        return found
+
+
+def _lacking(names: Sequence[str], chunk: Chunk) -> Sums:
+    """Among the rows that have the first."""
+    is_there = ~is_missing(chunk.columns[names[0]])
+    return Sums(np.array([np.count_nonzero(is_missing(chunk.columns[name]) & is_there) for name in names]))
 
 
 def _gaps(formula: str, source: Source, names: Sequence[str]) -> dict[str, Gaps]:
@@ -137,66 +320,3 @@ def _centred(node: Node, source: Source) -> str:
     """The contrasts below centre every column anyway; doing it first as well keeps a large offset out of them."""
     is_number = node.kind == "name" and source.kind(node.value) not in LABEL_KINDS
     return f"center({node.text})" if is_number else f"({node.text})"
-
-
-class _Arms:
-    """Each arm's mean outcome, were every row in that arm, as weights on the coefficients."""
-
-    def __init__(self, model: Model, control: Any, level: float) -> None:
-        self.model, self.level, design = model, level, model.design
-        factor = design.terms[0][0]
-        self.levels = design.levels[factor.text]
-        used = self.levels.used()
-        self.control = used[0] if control is None else self.levels.places([control], loosely=True)[0]
-        if self.control not in used:
-            raise BetahatError(f"{self.levels.name!r} has no arm {level_text(control)!r}. {self.levels.offer(control)}")
-        means = dict(zip(design.names, model.means_and_deviations()[0], strict=False))
-        shared = np.array([0.0 if factor in own.term else means[own.name] for own in design.coefficients])
-        self.means: dict[int, Array] = {}
-        for arm in used:
-            own = {self.name(arm): 1.0} | {f"{self.name(arm)}:{name}": mean for name, mean in means.items()}
-            self.means[arm] = shared + [own.get(name, 0.0) for name in design.names]
-
-    def name(self, arm: int) -> str:
-        return f"{self.levels.name}[{level_text(self.levels.values[arm])}]"
-
-    def contrast(self, arm: int) -> Array:
-        return self.means[arm] - self.means[self.control]
-
-    def are_known(self) -> bool:
-        """Whether every arm's mean can be estimated, with a standard error."""
-        return not np.isnan(estimated(self.model, np.array(list(self.means.values()))).se).any()
-
-    def notes(self, unadjusted: _Arms) -> list[str]:
-        names = zip(self.model.names, self.model.aliased, strict=True)
-        aliased = [name for name, is_aliased in names if is_aliased and ":" not in name and name[0] != "("]
-        found = [f"Left out, as adding nothing to the other covariates: {listing(aliased)}."] if aliased else []
-        return found + list(unadjusted.model.covariance.notes)
-
-    def row(self, arm: int, unadjusted: _Arms) -> dict[str, Any]:
-        weights = self.contrast(arm)[None]
-        if (unknowable := self.model.undetermined(weights)[0]).any():
-            raise cannot_tell(self.model, f"the effect of {self.name(arm)} at the covariates' means", unknowable)
-        (absolute,) = records(estimated(self.model, weights).columns(self.level))
-        plain_se = float(estimated(unadjusted.model, unadjusted.contrast(arm)[None]).se[0])
-        base = float(self.means[self.control] @ np.nan_to_num(self.model.coef[:, 0]))
-        lift = low = high = np.nan
-        if base:  # the delta method, which allows for the error in the control's mean too
-            lift = absolute["estimate"] / abs(base)
-            se = float(estimated(self.model, weights - absolute["estimate"] / base * self.means[self.control]).se[0])
-            low, high = (
-                lift + side * float(t_critical(self.level, absolute["df"])) * se / abs(base) for side in (-1, 1)
-            )
-        return {
-            "term": self.name(arm),
-            **absolute,
-            "arm": level_text(self.levels.values[arm]),
-            "control": level_text(self.levels.values[self.control]),
-            "control_mean": base,
-            "lift": lift,
-            "lift_low": low,
-            "lift_high": high,
-            "variance_saved": 1 - (absolute["se"] / (plain_se or np.nan)) ** 2,
-            "n": self.model.n,
-            "cov": self.model.covariance.label,
-        }

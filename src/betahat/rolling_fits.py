@@ -18,10 +18,10 @@ from betahat.core.windows import Windows, window_fits
 from betahat.errors import BetahatError, listing, refuse_unknown
 from betahat.fit import PerRow
 from betahat.fitting.computed import with_expressions
-from betahat.fitting.learning import learn_design, specify_in_time
+from betahat.fitting.learning import learn_design, specify_by_group
 from betahat.formula.design import Design
 from betahat.formula.model_matrix import missing_values, model_matrix, without_codes
-from betahat.formula.syntax import lag_of, parse_formula
+from betahat.formula.syntax import lag_of
 from betahat.formula.terms import terms_of
 from betahat.inference.settings import Names, listed
 from betahat.output import PathLike
@@ -86,12 +86,10 @@ class Rolling(NamedTuple):
     ) -> Rolling:
         source.require_order("rolling()")
         source, roles = with_expressions(*with_roles(source, weights, None, None))
-        if any(lag_of(name)[1] for side in parse_formula(formula)[:2] for name in side.names()):
-            if len(by) > 1:
-                raise BetahatError("With lag() or diff(), by= takes one column.")
-            roles = roles._replace(time=time, unit=next(iter(by), None))
-        source, spec = specify_in_time(formula, source, roles._replace(clusters=(*by, *filter(None, [time]))), False)
-        terms = terms_of(spec._replace(clusters=()))
+        source, spec = specify_by_group(
+            formula, source, roles._replace(groups=tuple(by), time=time), with_periods=False
+        )
+        terms = terms_of(spec._replace(groups=(), clusters=()))
         ahead = [name for name in terms.predictors if lag_of(name)[1] < 0]
         if future := [*(node.text for node in terms.learned), *ahead]:
             raise BetahatError(f"{future[0]} depends on later rows, which a window must not see. Use plain arithmetic.")

@@ -13,8 +13,9 @@ from typer.core import TyperCommand
 
 from betahat import __version__
 from betahat.cli.auto_command import auto, columns
+from betahat.cli.effect_command import effect
 from betahat.cli.meaning_commands import contrasts, means, slopes
-from betahat.cli.model_commands import check, compare, effect, explain, fit
+from betahat.cli.model_commands import check, compare, explain, fit
 from betahat.cli.predict_command import export, predict
 from betahat.cli.rolling_command import rolling
 from betahat.errors import BetahatError

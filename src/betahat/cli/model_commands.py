@@ -1,6 +1,5 @@
-"""The commands that fit a model: fit, check, explain, compare and effect."""
+"""The commands that fit a model: fit, check, explain and compare."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
@@ -11,7 +10,6 @@ import typer
 import betahat as bh
 from betahat.cli.options import (
     ConfidenceLevel,
-    Data,
     DataAndFormula,
     Fitting,
     Json,
@@ -154,11 +152,11 @@ def fit(
     )
     with fitting.keywords(source) as keywords:
         if by:
-            asks_more = predict or save or pictures != Pictures() or extras != Extras()
-            if asks_more or keywords.keys() & {"cov", "cluster", "lags", "time", "unit", "ridge"}:
+            asks_more = predict or save or pictures != Pictures() or extras != Extras(augment=extras.augment)
+            if asks_more or keywords.keys() & {"unit", "ridge"}:
                 way_out = "For more, fit a group on its own."
-                raise BetahatError(f"--by gives each group's coefficients and classical errors. {way_out}")
-            return _fit_groups(formula, source, by, keywords, level, out, as_json)
+                raise BetahatError(f"--by gives each group's coefficients, with their errors. {way_out}")
+            return _fit_groups(formula, source, by, keywords, level, (out, extras.augment), as_json)
         result = bh.ols(formula, source, **keywords)
         new = new_rows_of(result, predict and [*predict, *more_values], reading)
         document, parts = described(
@@ -212,15 +210,26 @@ def described(fit: "Fit", new: "Source | None", extras: Extras, level: float, da
 
 
 def _fit_groups(
-    formula: str, source: "Source", by: list[str], keywords: Any, level: float, out: str | None, as_json: bool
+    formula: str,
+    source: "Source",
+    by: list[str],
+    keywords: Any,
+    level: float,
+    paths: Sequence[str | None],
+    as_json: bool,
 ) -> None:
+    from betahat.core.folds import quietly
+    from betahat.fitting.group_passes import GroupPass, residual_columns
     from betahat.groups import fit_by, grouped_table
     from betahat.present.account import account
     from betahat.present.tables import group_parts
     from betahat.sources.opening import open_data
 
-    fits = fit_by(formula, open_data(source, keywords.pop("client", None)), by, **keywords)
-    table, design, counts = grouped_table(fits, level, source).drop("notes"), fits.design, fits.stats.counts
+    fits, rows, cov = fit_by(formula, open_data(source, keywords.pop("client", None)), by, **keywords)
+    table, design, counts = grouped_table(fits, rows, cov, level).drop("notes"), fits.design, fits.stats.counts
+    out, per_row = paths
+    if per_row:
+        write_tables([quietly(residual_columns, GroupPass(fits, rows))], per_row, source.paths)
     if out:
         write_tables([table.to_dict()], out, source.paths)
     if as_json:
@@ -338,40 +347,3 @@ def compare(
         print_json({"models": [row | {"formula": fit.formula, "terms": fit.tidy().to_dicts()} for row, fit in each]})
     elif not out:
         _print_page(table, format)
-
-
-@with_groups
-def effect(
-    data: Data,
-    outcome: Annotated[str, typer.Option(metavar="COLUMN", help="What was measured.")],
-    treatment: Annotated[str, typer.Option(metavar="COLUMN", help="Each row's arm.")],
-    covariates: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--covariates", "--covariate", metavar="COLUMNS", help="Measured beforehand. Separate with commas."
-        ),
-    ] = None,
-    control: Annotated[str | None, text("ARM", "The arm to compare with. By default, the first.")] = None,
-    level: ConfidenceLevel = 0.95,
-    as_json: Json = False,
-    *,
-    fitting: Fitting,
-    reading: Reading,
-) -> None:
-    """Estimate the lift of each arm of an A/B test over its control.
-
-    \b
-    Examples:
-      betahat effect test.csv --outcome spend --treatment arm
-      betahat effect test.csv --outcome spend --treatment arm --covariates before --cluster store
-    """
-    from betahat.present.tables import effect_parts
-
-    source = reading.open(data)
-    commas_outside_brackets = r"\s*,\s*(?![^(]*\))"
-    terms: list[str] = []
-    for given in covariates or ():
-        terms += [given] if given in source.names else re.split(commas_outside_brackets, given)
-    with fitting.keywords(source) as keywords:
-        rows = bh.effect(source, outcome, treatment, terms, control=control, level=level, **keywords).to_dicts()
-    print_json({"effects": rows}) if as_json else show(effect_parts(rows, outcome, terms, level))

@@ -90,6 +90,19 @@ def less_levels(columns: Sequence[Array], tables: Sequence[Array], codes: Sequen
     return out
 
 
+def projected(values: Array, places: Array, table: Array, engine: Engine) -> Array:
+    """Outputs × rows. A group's first line of the table is its shift, and each other line gives an output."""
+    if engine.has_kernels_for(values.size):
+        from betahat.core.kernels import launch
+
+        return launch.project_by_group(values, places, table)
+    out = np.zeros((table.shape[1] - 1, len(places)))
+    for column, lines in zip(values, table.transpose(2, 1, 0), strict=True):
+        shift, *weights = (np.ascontiguousarray(own).take(places) for own in lines)
+        out += np.array(weights) * (column - shift)
+    return out
+
+
 def group_moments(block: Block, codes: Array, precise: bool = False) -> tuple[Array, Moments, Array]:
     """For a block without coded terms: the codes that occur, each one's moments, and a flag per row left out."""
     counts = code_counts(codes, int(codes.max(initial=-1)) + 1, block.engine)

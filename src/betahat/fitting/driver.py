@@ -50,6 +50,7 @@ class Solved(NamedTuple):
     error: Any  # relative, as the promise measures it
     bounds: ErrorBounds | None = None
     penalty: Penalty | None = None
+    were_refolded: Any = False  # the groups whose coefficients, but not whose basis, come from the precise route
 
     def model(self) -> Model:
         return Model(
@@ -99,17 +100,17 @@ def fit_sampled(spec: ModelSpec, source: Source, precise: bool = False) -> tuple
 
 
 def fit_groups(spec: ModelSpec, source: Source) -> Solved:
-    """A fit for each group of `spec.clusters`."""
+    """A fit for each group of `spec.groups`."""
     if parse_formula(spec.formula).effects:
         raise BetahatError("A fit by group takes no fixed effects. Write them as terms, such as C(year).")
     return _past_constants(spec, source, partial(grouped_stats, source), False, by_group=True)
 
 
 def refitted(design: Design, source: Source) -> Model:
-    """With new fixed effects, on some of the rows that the design was learned from. It keeps its levels and bases."""
+    """On some of the rows that the design was learned from. It keeps its levels and bases, but no fixed effects."""
     spec = design.terms.spec._replace(keeps_levels=True, drops_singletons=False)
     design, fold = replace(design, terms=terms_of(spec), effects=None), partial(sufficient_stats, source)
-    return _within(design, source, fold).model()
+    return (_within(design, source, fold) if design.terms.effects else _estimate(design, source, fold, False)).model()
 
 
 def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, by_group: bool) -> Solved:
@@ -180,7 +181,7 @@ def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_upda
     solved.error[imprecise] = better.error
     for name in ("coef", "unit_se", "sse", "total", "centred", "rank"):
         getattr(solved.solution, name)[imprecise] = getattr(better.solution, name)
-    return solved
+    return solved._replace(were_refolded=imprecise)
 
 
 def _target(design: Design, stats: SufficientStats) -> float:

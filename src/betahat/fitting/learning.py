@@ -59,6 +59,23 @@ def specify_in_time(
     return source, spec._replace(clock=timeline.clock) if timeline else spec
 
 
+def specify_by_group(formula: str, source: Source, roles: Roles, with_periods: bool = True) -> tuple[Source, ModelSpec]:
+    """Lags stay within each group, and groups may share their times."""
+    left, right, *_ = _named_columns(formula, constants_in(formula, source.has))
+    if lags := [name for name in (*left, *right) if lag_of(name)[1] and not source.has(name)]:
+        if len(roles.groups) > 1:
+            raise BetahatError("With lag() or diff(), by= takes one column.")
+        unit = next(iter(roles.groups), None)
+        if timeline := Timeline.of(source, roles.time, unit) if roles.time or unit else None:
+            timeline.require_distinct(unit is not None)
+        source = with_lags(source, lags, timeline)
+    if not with_periods:
+        roles = roles._replace(time=None, clusters=tuple(filter(None, [roles.time])))  # so that a dot passes over it
+    if roles.time is not None:
+        source = attach(source, Timeline.of(source, roles.time, None).columns())
+    return source, specify(formula, source, roles)
+
+
 def specify(
     formula: str, source: Source, roles: Roles = NO_ROLES, responses: Sequence[str] = (), chosen: bool = False
 ) -> ModelSpec:
@@ -216,7 +233,7 @@ def no_usable_row(terms: Terms, source: Source, otherwise: str = "each has a wei
     """`otherwise` is the cause if some rows lack nothing."""
     request = terms.fit_request
     optional = {name for term in terms for variable in term for name in variable.names()}
-    optional -= {*terms.weight_columns, *terms.spec.clusters, *terms.responses[0].names()}
+    optional -= {*terms.weight_columns, *terms.placing, *terms.responses[0].names()}
     needed = tuple(name for name in request.names if name not in optional)
     rows, possible, complete, *counts = source.fold(partial(_gaps, request.names, needed), request).values.tolist()
     if not rows:

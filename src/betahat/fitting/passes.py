@@ -160,6 +160,15 @@ class DataPass:
         self._verify(checked, responses)
         return checked.result
 
+    def fold_together(self, work: Callable[[Projection], State]) -> State:
+        """With every response's residuals, each in its own sigmas."""
+        sigma = self.model.scaled_sigma
+        checked = self.source.fold(
+            *self._task(work, responses := np.diag(1 / np.where(sigma > 0, sigma, np.inf)), True)
+        )
+        self._verify(checked, responses)
+        return checked.result
+
     def map(self, function: Callable[[Projection], Result]) -> Iterator[Result]:
         """The function of each chunk in order. Changed data raises only at the end, so use up the iterator."""
         return self._map(function, self._in_sigmas(), True)

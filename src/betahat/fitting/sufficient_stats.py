@@ -112,14 +112,14 @@ def _counts_of_gaps(design: Design, chunk: Chunk, left_out: LeftOut) -> Counts:
 
 
 def grouped_stats(source: Source, design: Design, precise: bool, only: Keys | None = None) -> SufficientStats:
-    """The groups are those of the design's clusters: all of them, or `only` some."""
+    """The groups are the design's own: all of them, or `only` some."""
     most = max(1024, 2**23 // design.layout.width) if design.layout.coded else None
     return source.fold(partial(_by_group, design, precise, only), design.terms.fit_request._replace(chunk_rows=most))
 
 
 def _by_group(design: Design, precise: bool, only: Keys | None, chunk: Chunk) -> SufficientStats:
     matrix, rows = model_matrix(design, chunk, precise), None
-    labels = [labels_of(chunk.columns[name], design.terms.kinds[name]) for name in design.terms.spec.clusters]
+    labels = [labels_of(chunk.columns[name], design.terms.kinds[name]) for name in design.terms.spec.groups]
     if any(column.codes.min(initial=0) == MISSING for column in labels):
         rows = np.flatnonzero(~np.any(list(map(is_missing, labels)), axis=0))
         labels = [column.take(rows) for column in labels]

@@ -30,6 +30,7 @@ class ModelSpec(NamedTuple):
     weights: str | None = None
     frequency: str | None = None
     clusters: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # each of which has a fit of its own
     indexes: tuple[str, ...] = ()  # stored row labels, which the dot passed over
     constants: tuple[tuple[str, str], ...] = ()  # factors that the dot passed over, each with its only level
     remarks: tuple[str, ...] = ()  # what reading the data passed over
@@ -54,9 +55,10 @@ class Roles(NamedTuple):
     unit: str | None = None
     subset: str | None = None  # not a name, but the condition
     ridge: Any = None  # nor is this, which sets the limit on columns
+    groups: tuple[str, ...] = ()
 
     def names(self) -> list[str]:
-        named = [name for name in (self.weights, self.frequency, *self.clusters) if name is not None]
+        named = [name for name in (self.weights, self.frequency, *self.groups, *self.clusters) if name is not None]
         named += [SUBSET] if self.subset else []
         timing = [name for name in (self.time, self.unit) if name is not None]
         return [*named, *timing, SERIES, PERIOD] if timing else named
@@ -109,7 +111,7 @@ class Terms(Sequence[Term]):
                 )
         self.has_meanings = any(found.kind == "date" or found.missing for found in self.types.values())
         self.level_tests = list(dict.fromkeys(filter(None, (level_test(node, self.types) for node in nodes))))
-        self.placing = (*spec.clusters, *((SERIES, PERIOD) if spec.time or spec.unit else ()))
+        self.placing = (*spec.groups, *spec.clusters, *((SERIES, PERIOD) if spec.time or spec.unit else ()))
         self.placing += (SUBSET,) if spec.subset else ()
         self.weight_columns = tuple(name for name in (spec.weights, spec.frequency) if name is not None)
 
@@ -134,7 +136,7 @@ class Terms(Sequence[Term]):
 
     def _request(self, names: tuple[str, ...], chunk_rows: int | None) -> Request:
         bare = [unwrapped(factor) for factor in (*self.factors, *self.grouping)]
-        labels = {node.value for node in bare if node.kind == "name"} | set(self.spec.clusters)
+        labels = {node.value for node in bare if node.kind == "name"} | {*self.spec.groups, *self.spec.clusters}
         labels |= {test.name for test in self.level_tests}
         computed = (*self.numeric, *self.offsets, *self.responses, *(node for node in bare if node.kind != "name"))
         numbers = {*self.weight_columns, *(name for node in computed for name in self._used_as_numbers(node))}

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,11 +69,18 @@ class _Evidence(NamedTuple):
         if not suspects:
             return None
         tests = [
-            (_p(n, _central(n, u1, u2, u3), _central(n, *self.weights[:, j].tolist()), self.products[0, j]), j)
+            (
+                float(
+                    normal_score(
+                        n, central(n, u1, u2, u3), central(n, *self.weights[:, j].tolist()), self.products[0, j]
+                    )
+                ),
+                j,
+            )
             for j in suspects
         ]
-        p, slope = min(tests)
-        return Shortfall(int(places[slope]), p * len(places))
+        score, slope = max(tests, key=lambda test: test[0])
+        return Shortfall(int(places[slope]), math.erfc(score / math.sqrt(2)) / 2 * len(places))
 
     def shows_every_slope(self, contrasts: Array, observations: int) -> bool:
         """Whether a sample has enough of the rows that each slope rests on."""
@@ -113,22 +120,20 @@ def _evidence(model: Model, contrasts: Array, source: Source) -> _Evidence:
     return DataPass(model, source).fold(partial(_projected_evidence, contrasts))
 
 
-def _central(n: float, first: float, second: float, third: float) -> tuple[float, float, float]:
+def central(n: Any, first: Any, second: Any, third: Any) -> tuple[Any, Any, Any]:
     """The mean, and the sums of squares and cubes about it, from those about zero."""
     mean = first / n
     return mean, second - first * mean, third - 3 * mean * second + 2 * first * mean * mean
 
 
-def _p(n: float, u: tuple[float, ...], a2: tuple[float, ...], product: float) -> float:
+def normal_score(n: Any, u: tuple[Any, ...], a2: tuple[Any, ...], product: Any) -> Any:
     """By a chi-square with the skew that the sum would have if the errors were shuffled among the rows."""
     variance = a2[1] * u[1] / (n - 1)
-    if not (a2[1] > 1e-9 * n * a2[0] ** 2 and variance > 0):
-        return 1.0
-    z = (product - n * a2[0] * u[0]) / math.sqrt(variance)
-    skew = max(a2[2] * u[2] * n / (n - 1) / (n - 2) / variance**1.5, 1e-6)
+    z = (product - n * a2[0] * u[0]) / np.sqrt(variance)
+    skew = np.maximum(a2[2] * u[2] * n / (n - 1) / (n - 2) / np.abs(variance) ** 1.5, 1e-6)
     # Wilson and Hilferty's cube root makes it normal, which spares a plain fit the import of SciPy.
-    normal = (math.cbrt(1 + z * skew / 2) - 1) * 6 / skew + skew / 6
-    return math.erfc(normal / math.sqrt(2)) / 2
+    normal = (np.cbrt(1 + z * skew / 2) - 1) * 6 / skew + skew / 6
+    return np.where((a2[1] > 1e-9 * n * a2[0] ** 2) & (u[1] > 1e-9 * n * u[0] ** 2), normal, -np.inf)
 
 
 def _slopes(model: Model) -> tuple[Array, Array]:

@@ -22,7 +22,7 @@ from betahat.inference.automatic import LEAST_RATIO, shortfall
 from betahat.inference.clusters import cr1
 from betahat.inference.cr2 import cr2, cr2_if_cheap
 from betahat.inference.meat import HARMLESS_GROWTH, SUM_ERROR, Meat, TooCostly, cancellation
-from betahat.inference.sandwich import hc
+from betahat.inference.sandwich import hc, hc_together
 from betahat.inference.series import driscoll_kraay, hac
 from betahat.sources.base import Source
 
@@ -78,7 +78,12 @@ def with_covariance(model: Model, source: Source, cov: CovSpec, sample: Callable
         found = quietly(shortfall, model, source, sample or partial(sample_of, model.terms, source))
         return model if found is None else _switched(model, source, found.place)
     passes = (DataPass(model, source, response) for response in range(model.responses))
-    return model.with_covariances([quietly(_estimate, rows, cov) for rows in passes])
+    meats: list[Meat | None] = [None] * model.responses
+    if model.responses > 1 and cov.kind.startswith("HC"):
+        meats = quietly(hc_together, DataPass(model, source), cov.kind)
+    return model.with_covariances(
+        [quietly(_estimate, rows, cov, meat) for rows, meat in zip(passes, meats, strict=True)]
+    )
 
 
 def _switched(model: Model, source: Source, place: int) -> Model:
@@ -107,12 +112,12 @@ def withheld_covariance(model: Model) -> Model:
     return model.with_covariances([replace(model.classical, kind="HC3", label="HC3", unit_se=unknown, **parts)])
 
 
-def _estimate(rows: DataPass, cov: CovSpec) -> Covariance:
+def _estimate(rows: DataPass, cov: CovSpec, meat: Meat | None = None) -> Covariance:
     model = rows.model
     if not (model.df_resid and model.solution.sse[rows.response]):
         return replace(model.classical, kind=cov.kind, label=cov.kind)
     try:
-        meat = cr2_if_cheap(rows) if cov.is_default else _MEATS[cov.kind](rows, cov.kind, cov.lags)
+        meat = meat or (cr2_if_cheap(rows) if cov.is_default else _MEATS[cov.kind](rows, cov.kind, cov.lags))
     except TooCostly:
         if not cov.is_default:
             raise

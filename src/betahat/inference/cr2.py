@@ -161,7 +161,7 @@ class _Adjusted:
             self.shared = np.block([[grams[:, rank:, rank:].sum(axis=0), -identity], [-identity, 0 * identity]])
         step = max(1, _BATCH_ENTRIES // max(1, size) ** 2)
         batches = [(grams[at : at + step], crosses[at : at + step]) for at in range(0, len(grams), step)]
-        parts = list(zip(*ordered_map(partial(_adjust, self.shared, rank), batches), strict=True))
+        parts = list(zip(*ordered_map(partial(adjust, self.shared, rank), batches), strict=True))
         self.scores, self.reach, self.own = map(np.concatenate, parts[:3])
         self.unseen: Any = sum(parts[3])
 
@@ -205,7 +205,7 @@ def _trace_terms(matrices: Array) -> float:
     return float((matrices * matrices.mT).sum() + (np.trace(matrices, axis1=1, axis2=2) ** 2).sum())
 
 
-def _adjust(shared: Array, rank: int, batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+def adjust(shared: Array, rank: int, batch: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
     """Per cluster: the score, Z'·A·W·Q, and Q'·W·W·Q less any part that A drops. Then the directions dropped."""
     grams, crosses = np.ascontiguousarray(batch[0]), batch[1]
     size = len(shared)

@@ -33,17 +33,19 @@ class Estimates(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def estimated(model: Model, weights: Array, known: Array | float = 0.0) -> Estimates:
+def estimated(model: Model, weights: Array, known: Array | float = 0.0, response: int = 0) -> Estimates:
     """Of `weights @ coef + known`, for each row of weights."""
     is_lost: Any = ~np.isfinite(weights).all(axis=1) | model.undetermined(weights).any(axis=1)
-    estimate = np.where(is_lost, np.nan, weights @ np.nan_to_num(model.coef[:, 0]) + known)
+    estimate = np.where(is_lost, np.nan, weights @ np.nan_to_num(model.coef[:, response]) + known)
     if model.penalty is not None:
         return Estimates(estimate, estimate * np.nan, estimate * np.nan)
-    weights, covariance = model.per_unit(np.where(is_lost[:, None], 0.0, weights)), model.covariance
+    weights, covariance = model.per_unit(np.where(is_lost[:, None], 0.0, weights)), model.covariances[response]
     sizes = np.abs(weights).max(axis=1, initial=0.0)
     contrasts = (weights / np.where(sizes > 0, sizes, 1.0)[:, None]) @ model.contrasts
     variance = squared_lengths(contrasts) if covariance.meat is None else each_product(contrasts, covariance.meat)
-    se = np.where(is_lost | is_unseen(contrasts, covariance.unseen), np.nan, np.sqrt(variance) * sizes * model.sigma[0])
+    se = np.where(
+        is_lost | is_unseen(contrasts, covariance.unseen), np.nan, np.sqrt(variance) * sizes * model.sigma[response]
+    )
     df = np.full(len(weights), covariance.common_df)
     if covariance.kind == "CR2":
         for start in range(0, len(usable := np.flatnonzero(se > 0)), _AT_ONCE):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from betahat.core.block import Array
-from betahat.core.distributions import t_critical
+from betahat.core.distributions import FTest, t_critical
 from betahat.inference.estimands import Estimates
 
 Adjustment = Literal["tukey", "holm", "none"]
@@ -41,6 +41,25 @@ def holm(p: Array) -> Array:
     order, found = np.argsort(p), np.empty(len(p))
     found[order] = np.minimum(np.maximum.accumulate(p[order] * (np.isfinite(p).sum() - np.arange(len(p)))), 1.0)
     return found
+
+
+def benjamini_hochberg(p: Array) -> Array:
+    """Likewise."""
+    order, found = np.argsort(p), np.empty(len(p))
+    scaled = p[order] * np.isfinite(p).sum() / np.arange(1, len(p) + 1)
+    found[order] = np.fmin.accumulate(scaled[::-1])[::-1] + 0 * scaled
+    return found
+
+
+def differing_p(estimates: Array, se: Array, df: Array) -> float:
+    """Welch's test that some independent estimates are of one thing."""
+    known = np.isfinite(estimates + df) & (se > 0)
+    if (count := int(known.sum())) < 2:
+        return math.nan
+    weights = se[known] ** -2.0
+    departures = estimates[known] - np.average(estimates[known], weights=weights)
+    doubt = ((1 - weights / weights.sum()) ** 2 / df[known]).sum() / (count * count - 1)
+    return FTest(weights @ departures**2 / (count - 1) / (1 + 2 * (count - 2) * doubt), count - 1, 1 / (3 * doubt)).p
 
 
 def adjusted(family: Estimates, level: float, adjustment: str) -> dict[str, Any]:

@@ -13,15 +13,16 @@ from betahat.columns import row_name
 from betahat.core.block import Array
 from betahat.core.block_matrix import as_dense, squared_lengths
 from betahat.core.coordinates import Scores, Square
-from betahat.core.folds import Least, Several
+from betahat.core.folds import Least, Several, Sums
 from betahat.core.moments import Moments
 from betahat.core.summing import block_moments
+from betahat.core.threads import one_blas_thread
 from betahat.errors import listing
 from betahat.fitting.model import Model, is_unseen
 from betahat.fitting.passes import FULL_LEVERAGE, DataPass, Projection
 from betahat.inference.meat import HARMLESS_GROWTH, Meat, has_many_cells, is_singular, needs_digits
 
-_ROWS_NAMED = 5
+_ROWS_NAMED, _MOST_TOGETHER = 5, 24
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}
 Squarer = Callable[[Projection, Array], Square | Moments]  # Σ weight·q·q'
 
@@ -41,6 +42,30 @@ def hc(rows: DataPass, kind: str, lags: int | None) -> Meat:
         unseen = unseen + _faintly_moved(model, found["rows"].coordinates, unseen)
     spare = found["spare"].value if power else 1.0
     return Meat(f"{kind} (robust to unequal spread)", meat, model.df_resid, unseen, why, spare)
+
+
+def hc_together(rows: DataPass, kind: str) -> list[Meat | None]:
+    """Of several responses, in one pass. None for any that needs the care of `hc`."""
+    model, power = rows.model, _LEVERAGE_POWERS.get(kind, 0)
+    if model.effects or model.basis.absorber.rank or not 0 < model.rank <= _MOST_TOGETHER or not model.df_resid:
+        return [None] * model.responses
+    with one_blas_thread:
+        found = rows.fold_together(partial(_hc_of_each, power))
+    meats, upper = np.zeros((model.responses, model.rank, model.rank)), np.triu_indices(model.rank)
+    meats[:, upper[0], upper[1]] = meats[:, upper[1], upper[0]] = found["meats"].values
+    scale, spare = model.n / model.df_resid if kind == "HC1" else 1.0, found["spare"].value
+    are_plain = (spare > 1e-3 and not needs_digits(model, meat, None) for meat in meats)
+    label = f"{kind} (robust to unequal spread)"
+    return [
+        Meat(label, meat * scale, model.df_resid) if own else None for meat, own in zip(meats, are_plain, strict=True)
+    ]
+
+
+def _hc_of_each(power: int, projection: Projection) -> Several:
+    spare, dense = 1 - projection.leverage, projection.coordinates.dense
+    weights = projection.weighted(spare ** -float(power)) * (1.0 if projection.weights is None else projection.weights)
+    pairs = np.concatenate([own * weights * dense[place:] for place, own in enumerate(dense)])
+    return Several(meats=Sums(np.square(projection.residuals) @ pairs.T), spare=Least(spare.min(initial=1.0)))
 
 
 def _hc_sums(power: int, square: Squarer, projection: Projection) -> Several:

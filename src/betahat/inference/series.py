@@ -22,13 +22,13 @@ from betahat.inference.sandwich import resting_on_rows
 _ENOUGH_PERIODS = 20
 
 
-def default_lags(n: int) -> int:
+def default_lags(n: Any) -> Any:
     """The rule of Stock and Watson, 0.75·n^⅓ rounded up."""
-    return min(n - 1, int(np.ceil(0.75 * n ** (1 / 3) - 1e-9)))
+    return np.minimum(n - 1, np.ceil(0.75 * n ** (1 / 3) - 1e-9)).astype(int)[()]
 
 
 def hac(rows: DataPass, kind: str, lags: int | None) -> Meat:
-    model, usual = rows.model, default_lags(rows.model.n)
+    model, usual = rows.model, int(default_lags(rows.model.n))
     if PERIOD in model.terms.fit_request.names:
         return _in_time(rows, kind, lags)
     rows.source.require_order("cov='HAC'")
@@ -61,7 +61,11 @@ class _Timed(NamedTuple):
 def _in_time(rows: DataPass, kind: str, lags: int | None) -> Meat:
     model, (series, periods, scores) = rows.model, zip(*rows.fold(_Timed.of).pieces, strict=True)
     if model.spec.unit is None:
-        lags, factor, df = default_lags(model.n) if lags is None else lags, model.n / model.df_resid, model.df_resid
+        lags, factor, df = (
+            int(default_lags(model.n)) if lags is None else lags,
+            model.n / model.df_resid,
+            model.df_resid,
+        )
     else:
         lags, factor, df = _as_fixest(model, len(np.unique(joined(periods))), lags, model.df_resid)
     meat = _across_gaps(joined(series), joined(periods), scores[0].followed_by(*scores[1:]), lags)

@@ -87,7 +87,11 @@ def conventions(design: Design) -> list[str]:
 
 def units_and_weights(terms: Terms) -> list[str]:
     found, spec = [], terms.spec
-    used = [name for name in terms.fit_request.names if name not in spec.clusters or name in terms.predictors]
+    used = [
+        name
+        for name in terms.fit_request.names
+        if name not in (*spec.groups, *spec.clusters) or name in terms.predictors
+    ]
     for name in used:
         kind, zone, notation, *_ = terms.types[name]
         is_counted = name not in terms.fit_request.as_labels

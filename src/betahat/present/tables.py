@@ -1,4 +1,4 @@
-"""Result tables in words: tests, ANOVA and the like, groups, and the effects of an experiment."""
+"""Result tables in words: tests, ANOVA and the like, estimates, validation and groups."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -101,33 +101,14 @@ def validation_parts(found: CrossValidation) -> list[Part]:
 
 def group_parts(rows: RowDicts, total: int, account: Sequence[str]) -> list[Part]:
     keys = list(rows[0])[: list(rows[0]).index("term") + 1]
-    labels, measures = (*keys, "status"), ("p", "n", "r2")
+    labels, measures = (*keys, "status", "cov"), ("p", "n", "r2")
     cells = [
         [*(level_text(row[key]) for key in labels), *estimate_cells(row), *(_cell(key, row[key]) for key in measures)]
         for row in rows
     ]
     more = f"These are {len(rows):,} of {total:,} lines; --out FILE writes them all. " if total > len(rows) else ""
-    header = [*keys[:-1], "Term", "Status", "Estimate", "Std. error", "Interval", "p", "Rows", "R²"]
-    lines = f"{more}Standard errors: classical.", *account
-    return [Grid(header, cells, len(keys) + 1), *(Paragraph(line, "quiet") for line in lines)]
-
-
-def effect_parts(rows: RowDicts, outcome: str, covariates: Sequence[str], level: float) -> list[Part]:
-    first, title = rows[0], f"{percent(level, 6)} interval"
-    used = "" if first["n_left_out"] else f" {first['n']:,} rows used."
-    cells = []
-    for row in rows:
-        lifts = BLANK if math.isnan(row["lift_low"]) else f"{percent(row['lift_low'])} to {percent(row['lift_high'])}"
-        cells.append([row["arm"], *estimate_cells(row), p_value(row["p"]), percent(row["lift"]), lifts])
-    parts: list[Part] = [
-        Heading(f"Effect on {outcome} against the control, {first['control']} (mean {number(first['control_mean'])})"),
-        Grid(["Arm", "Effect", "Std. error", title, "p", "Relative", title], cells),
-        Paragraph(f"Standard errors: {first['cov']}.{used}", "quiet"),
-        *([Paragraph(first["notes"])] if first["notes"] else []),
-    ]
-    if covariates:
-        saved = ", ".join(f"{percent(row['variance_saved'])} for {row['arm']}" for row in rows)
-        parts.append(Paragraph(f"Adjusting for {', '.join(covariates)} cut the variance by {saved}."))
-    if any(math.isnan(row["se"]) for row in rows):
-        parts.append(Paragraph("A standard error is withheld where an arm rests on one row or one cluster.", "unknown"))
-    return parts
+    header = [*keys[:-1], "Term", "Status", "Errors", "Estimate", "Std. error", "Interval", "p", "Rows", "R²"]
+    kinds = {row["cov"] for row in rows}
+    errors = kinds.pop() if len(kinds) == 1 else "as each line says"
+    lines = f"{more}Standard errors: {errors}.", *account
+    return [Grid(header, cells, len(keys) + 2), *(Paragraph(line, "quiet") for line in lines)]

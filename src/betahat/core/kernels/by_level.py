@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betahat.core.kernels.arguments import BYTES, Codes, Floats1, Floats2, Ints1, SparseRows
+from betahat.core.kernels.arguments import BYTES, Codes, Floats1, Floats2, Floats3, Ints1, SparseRows
 from betahat.core.kernels.lanes import address, fma, kernel, load, prefetch, read, read_int32, splat, store, write
 
 _AHEAD = 16  # rows
@@ -57,3 +57,17 @@ def through_levels(pairs: SparseRows, dense: Floats2, inverse: Floats1, values: 
             for place in range(dense.shape[1]):
                 own = target + after + pitch * place + at
                 store(own, fma(splat(dense[level, place]), mean, load(own)))
+
+
+@kernel
+def project_by_group(values: Floats2, places: Codes, table: Floats3, row: Floats1, out: Floats2) -> None:
+    """Each row less its group's first line of the table, times each of the other lines."""
+    for at in range(len(places)):
+        own = table[np.uint64(places[at])]
+        for place in range(len(values)):
+            row[place] = values[place, at] - own[0, place]
+        for line in range(len(out)):
+            total = 0.0
+            for place in range(len(values)):
+                total += own[line + 1, place] * row[place]
+            out[line, at] = total

@@ -293,3 +293,9 @@ def fit_windows(
         (2 * size, WINDOWS_AT_ONCE),
     )
     KERNELS.call("fit_windows", values, weights, starts, stops, *span, *map(np.zeros, shapes), out)
+
+
+def project_by_group(values: Array, places: Array, table: Array) -> Array:
+    out, codes = np.empty((table.shape[1] - 1, len(places))), np.ascontiguousarray(places, np.int32)
+    KERNELS.call("project_by_group", np.ascontiguousarray(values), codes, table, np.empty(len(values)), out)
+    return out

@@ -3,7 +3,7 @@
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -65,6 +65,20 @@ class Card(NamedTuple):
 def write_report(analysis: Analysis, checks: Checks, path: output.PathLike, new: Source | None) -> Path:
     """Write the report, with predictions for any `new` rows, and return where it is."""
     inputs = [*checks.diagnostics.source.paths, *(() if new is None else new.paths)]
+    _write("report.html", partial(_contents, analysis, checks, new), path, inputs)
+    return Path(path).expanduser()
+
+
+def write_scorecard(parts: Sequence[Part], figure: Picture, path: output.PathLike, inputs: Sequence[Path]) -> None:
+    contents = {"title": "Experiment scorecard", "version": __version__, "parts": parts}
+    _write(
+        "scorecard.html", lambda: contents | {"image": _image(figure, "Each effect with its interval")}, path, inputs
+    )
+
+
+def _write(
+    template: str, contents: Callable[[], dict[str, Any]], path: output.PathLike, inputs: Sequence[Path]
+) -> None:
     output.check_target(path, inputs)
     output.check_ending(path, "A report", output.REPORT_ENDINGS)
     loader = PackageLoader(__name__, ".")
@@ -72,8 +86,7 @@ def write_report(analysis: Analysis, checks: Checks, path: output.PathLike, new:
     environment.lstrip_blocks = True
     environment.filters["parts"] = lambda parts: Markup(Page(parts).to_html())  # the renderer escapes every text
     environment.filters["visible"] = visible
-    output.write_text(path, environment.get_template("report.html").render(_contents(analysis, checks, new)), inputs)
-    return Path(path).expanduser()
+    output.write_text(path, environment.get_template(template).render(contents()), inputs)
 
 
 def _image(figure: Picture, description: str) -> Image:
