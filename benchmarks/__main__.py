@@ -7,7 +7,19 @@ from importlib import import_module
 from benchmarks.timing import machine
 from betahat.core.kernels.machine_code import KERNELS
 
-TIMINGS = ("fitting", "cold", "inference", "scale", "panels", "meaning", "predicting", "many", "sweep")
+TIMINGS = (
+    "fitting",
+    "cold",
+    "inference",
+    "scale",
+    "panels",
+    "meaning",
+    "predicting",
+    "many",
+    "interfaces",
+    "growth",
+    "sweep",
+)
 OTHERS = ("billion", "accuracy", "aa_tests", "calibration", "diagnoses", "honesty", "quality")
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from betahat.formula.calls import Function
 from betahat.formula.functions import FUNCTIONS
 from betahat.sources.base import Source
 
-LAYERS = "errors limits forks formatting output core times columns formula sources fitting inference checks"
+LAYERS = "errors limits forks shell formatting output core times columns formula sources fitting inference checks"
 LAYERS += " predicting analysis present"
 PACKAGE, SALES = ROOT / "src" / "betahat", ROOT / "examples" / "sales.csv"
 TREES = {

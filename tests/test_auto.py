@@ -144,3 +144,10 @@ def test_from_a_workbook_to_a_report(tmp_path):
     kinds = {own["name"]: own for own in json.loads(run("columns", old, "--json").out)["columns"]}
     assert (kinds["sold"]["kind"], kinds["age"]["missing"]) == ("date", sales().age.isna().sum())
     assert "Alton, Brill" in run("columns", old).out
+
+
+def test_a_postal_code_is_a_category():
+    rng = np.random.default_rng(0)
+    places = rng.integers(0, 40, 600)
+    fit = bh.auto("y", {"Zip code": 95_000 + places, "y": 9 + rng.normal(size=40)[places] + rng.normal(size=600) / 3})
+    assert "C(`Zip code`)" in fit.formula and np.isfinite(fit.predict({"Zip code": [95_001, 10_001, None]})).all()

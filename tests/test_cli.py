@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 from commands import run
-from reference import HOUSES
+from reference import HOUSES, ROOT
 
 import betahat as bh
 
@@ -284,3 +284,10 @@ def test_being_stopped_leaves_no_scratch_file(tmp_path):
     process.terminate()
     assert b"Stopped" in process.communicate()[1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["model.json", "new.parquet"]
+
+
+def test_anova_needs_no_type_and_means_have_a_plot(tmp_path):
+    words = ROOT / "examples" / "sales.csv", "price ~ sq_ft + type*town"
+    assert "Analysis of variance, type 2" in run("fit", "--anova", *words).out
+    run("contrasts", *words, "--of", "type", "--by", "town", "--plot", tmp_path / "means.png")
+    assert (tmp_path / "means.png").read_bytes().startswith(b"\x89PNG")

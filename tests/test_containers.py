@@ -49,6 +49,8 @@ def as_dict(frame, folder):
 
 
 def as_polars(frame, folder):
+    periods = {name: own.dt.to_timestamp() for name, own in frame.items() if isinstance(own.dtype, pd.PeriodDtype)}
+    frame = frame if hasattr(pl, "Extension") else frame.assign(**periods)  # which older Polars cannot hold
     return pl.from_pandas(frame).with_columns(pl.col("dose").cast(pl.String).cast(pl.Enum(DOSES)))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 from functools import partial
 
 import dask.array as da
@@ -124,3 +125,11 @@ def test_killing_a_worker_mid_fit_changes_nothing(client, frame, tmp_path):
     fit = bh.ols(da.from_array(x, (500, 2)), dying, cov="HC3", client=client)
     assert (tmp_path / "killed").read_text() not in client.nthreads()
     assert_same_fit(fit, bh.ols(x, y, cov="HC3"))
+
+
+@pytest.mark.parametrize("writer", ["to_parquet", "to_csv"])
+def test_workers_get_paths_and_no_query_plan(frame, tmp_path, writer):
+    getattr(pd.concat([frame] * 20), writer)(path := tmp_path / "rows", index=False)
+    for piece in bh.read(path).split(3):
+        sent = pickle.dumps(piece)
+        assert b"rows" in sent and b"polars" not in sent and len(sent) < path.stat().st_size / 3

@@ -207,3 +207,10 @@ def test_the_default_seldom_rejects_a_true_null(clusters):
 def test_other_uses_of_the_bar_are_refused(formula, words):
     with pytest.raises(bh.BetahatError, match=words):
         bh.ols(formula, panel(0))
+
+
+def test_levels_that_are_missing_in_only_some_chunks(bulk):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.normal(size=900), "y": rng.normal(size=900), "firm": np.arange(900.0) % 30}
+    data["firm"][-1] = np.nan
+    assert bh.ols("y ~ x | firm", data).coef[0] == pytest.approx(bh.ols("y ~ x + C(firm)", data).coef[1])

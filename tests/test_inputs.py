@@ -224,3 +224,29 @@ def test_a_fit_copies_no_data(formula):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < columns.nbytes / 10
+
+
+def test_a_named_index_serves_as_a_column_but_no_dot_takes_it():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"firm": np.arange(60) // 5, "year": np.arange(60) % 5, "x": rng.normal(size=60)})
+    data["y"] = rng.normal(size=60)
+    indexed, options = data.set_index(["firm", "year"]), {"unit": "firm", "time": "year", "weights": data.x.values**2}
+    assert bh.ols("y ~ lag(x) | firm", indexed, **options).se == bh.ols("y ~ lag(x) | firm", data, **options).se
+    assert bh.ols("y ~ .", indexed).names == bh.ols(indexed[["x"]], indexed.y).names == ["Intercept", "x"]
+
+
+def test_batches_of_arrays():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(90, 3)).astype(np.float32), rng.normal(size=(90, 2))
+    for own in (y, y[:, 0]):
+        fit = bh.ols(((x[at : at + 40], own[at : at + 40]) for at in range(0, 90, 40)), ridge=2.0)
+        np.testing.assert_array_equal(fit.coef, bh.ols(x, own, ridge=2.0).coef)
+    faults = {"first had 3": [(x, y), (x[:, :2], y)], "of float64": [(x, y), (1.0 * y[:, [0, 1, 1]], y)]}
+    for cause, batches in (faults | {"batch 2": [(x, y), (x, y[1:])], "no rows": [], "two arrays": [1, 2]}).items():
+        with pytest.raises(bh.BetahatError, match=cause):
+            bh.ols(batches)
+
+
+def test_a_word_of_a_long_name_is_enough_for_a_hint():
+    with pytest.raises(bh.BetahatError, match=r"Did you mean 'Sale price \(\$\)'"):
+        bh.ols("price ~ x", {"Sale price ($)": [1, 2], "x": [1, 3]})

@@ -148,3 +148,11 @@ def test_it_is_seeded_and_in_compare():
         bh.ols(own.formula, table()).cross_validate().rmse for own in fits
     ]
     assert "Cross-validated RMSE" in str(bh.compare(fits))
+
+
+def test_one_penalty_on_many_columns_equals_a_path():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(700, 510)), rng.normal(size=700)
+    direct, by_path = bh.ols(x, y, ridge=30.0), bh.ols(x, y, ridge=[30.0])
+    np.testing.assert_allclose([*direct.coef, direct.sse], [*by_path.coef, by_path.sse], rtol=1e-9, atol=1e-12)
+    assert (direct.df_resid, direct.notes) == (by_path.df_resid, [])

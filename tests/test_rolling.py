@@ -137,3 +137,10 @@ def test_the_command_and_the_plot(tmp_path):
     np.testing.assert_allclose(found[:, 2:], expected, rtol=1e-9)
     line = bh.plot_rolling(expected, time=data.day, by=data.g).axes[0].get_lines()[0]
     np.testing.assert_allclose(line.get_ydata(), expected.x[(data.g == "a") & (expected.n > 0)])
+
+
+@pytest.mark.parametrize(("window", "months"), [("1mo", 1), ("1y", 12)])
+def test_windows_of_months_along_an_index(window, months):
+    data = series(400).dropna().drop_duplicates("day").set_index("day")
+    expected = [((data.index > day - pd.DateOffset(months=months)) & (data.index <= day)).sum() for day in data.index]
+    assert list(bh.rolling("y ~ x", data, window, time="day")["n"]) == expected

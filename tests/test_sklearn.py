@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
+import betahat as bh
 from betahat.sklearn import LinearRegression
 
 rng = np.random.default_rng(0)
@@ -84,3 +85,17 @@ def test_pipeline_and_parallel_cross_validation():
 def test_options_without_a_meaning_are_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         LinearRegression(**option).fit(X, Y)
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_a_wide_model_from_batches(name):
+    rng, columns = np.random.default_rng(0), {"LinearRegression": 210, "Ridge": 510}[name]
+    x, y = rng.normal(3, 2, (900, columns)), rng.normal(size=(900, 2))
+    ours, theirs = getattr(bh.sklearn, name)(), getattr(linear_model, name)().fit(x, y)
+    for start in range(0, 900, 300):
+        ours = pickle.loads(pickle.dumps(ours.partial_fit(x[start : start + 300], y[start : start + 300])))
+    np.testing.assert_allclose(ours.predict(x), theirs.predict(x), atol=1e-9)
+    assert ours.result_.sse == pytest.approx(np.square(y - theirs.predict(x)).sum(axis=0))
+    with pytest.raises(ValueError, match="NaN"):
+        ours.partial_fit(x[:2] * np.nan, y[:2])
+    assert ours.partial_fit(x[:5], y[:5]).fit(x[:800], y[:800]).result_.n == 800

@@ -13,11 +13,12 @@ from betahat.core.folds import quietly
 from betahat.core.lazy import cached_property
 from betahat.errors import BetahatError, DataChangedError
 from betahat.fitting.computed import with_fitted_expressions
-from betahat.fitting.driver import NeedsOldRows, fit_sampled, updated
+from betahat.fitting.driver import fit_sampled
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import as_fitted
 from betahat.fitting.passes import DataPass
 from betahat.fitting.reservoir import Reservoir, sample_of
+from betahat.fitting.updating import NeedsOldRows, updated
 from betahat.formula.syntax import lag_of
 from betahat.formula.terms import PERIOD
 from betahat.inference.covariance import CovSpec, with_covariance, withheld_covariance
@@ -129,8 +130,8 @@ class Analysis:
         model, source = self.single("check()"), self.rows("check()").source
         if model.penalty is not None:  # the assumptions are those of the terms, whatever the penalty
             plain, sample = fit_sampled(model.spec._replace(ridge=None, keeps_levels=True), source)
-            unpenalised = Analysis(plain, CovSpec(), self.as_pandas, self.positional, self.whole, self.options)
-            return unpenalised.completed(sample).diagnostics
+            unpenalised = Analysis(plain, CovSpec(), self.as_pandas, self.positional, source, self.options)
+            return replace(unpenalised.completed(sample), whole=self.whole).diagnostics
         return Diagnostics(model, source, self.whole, self.options, self.intervals)
 
     @property

@@ -1,5 +1,6 @@
 """The errors that input can cause, and the wording that they share."""
 
+import re
 from collections.abc import Callable, Iterable
 
 
@@ -43,7 +44,10 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     by_lower_case = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    holding = [
+        own for own in by_lower_case if word.lower() in re.findall(r"[^\W_]+", own)
+    ]  # price, in "Sale price ($)"
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1) or holding * (len(holding) == 1 < len(by_lower_case))
     if nearest:
         return f"Did you mean {by_lower_case[nearest[0]]!r}?"
     return f"The choices are {listing(map(repr, by_lower_case.values()), 12) or 'none'}."

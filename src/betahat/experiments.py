@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from itertools import chain
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from betahat.columns import LABEL_KINDS, Chunk, Request, is_missing, level_text
 from betahat.core.block import Array
-from betahat.core.folds import Several, Sums
 from betahat.errors import BetahatError, listing, refuse_unknown
+from betahat.experiment_plan import EffectRow, Plan
 from betahat.fit import PerRow
-from betahat.fitting.computed import Subset, with_expressions
-from betahat.fitting.driver import ConstantFactor, fit_model
-from betahat.fitting.learning import find_levels, specify
-from betahat.formatting import counted, p_phrase
-from betahat.formula.levels import Levels
+from betahat.fitting.computed import with_expressions
+from betahat.fitting.driver import ConstantFactor
 from betahat.formula.syntax import parse_expression
-from betahat.formula.terms import SUBSET, Roles, terms_of
-from betahat.formula.tree import Node, name_node, quote
-from betahat.inference.arms import Arms, assigned, mismatch
-from betahat.inference.covariance import CovKind, CovSpec, choose_covariance, with_covariance
+from betahat.formula.tree import Node, name_node
+from betahat.inference.covariance import CovKind, choose_covariance
 from betahat.inference.multiplicity import benjamini_hochberg, differing_p, holm
 from betahat.inference.settings import Names, listed
 from betahat.output import PathLike
-from betahat.present.account import account
-from betahat.present.scorecard import SIZE_ALARM, Scorecard
+from betahat.present.scorecard import Scorecard
 from betahat.sources.base import Source
 from betahat.sources.inputs import with_roles
 from betahat.sources.opening import open_data
-from betahat.sources.result_tables import Table, make_table, records
-from betahat.sources.views import Filled, Gaps, indicator_name
+from betahat.sources.result_tables import Table, in_words, make_table, records
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _ADJUSTMENTS: dict[str, Callable[[Array], Array]] = {"holm": holm, "bh": benjamini_hochberg, "none": np.copy}
-_ALARM, _MOST_SEGMENTS, _MOST_CROSSED_STRATA = 0.001, 200, 100
-EffectRow = dict[str, Any]
 
 
 def effect(
@@ -66,7 +54,8 @@ def effect(
 ) -> Table:
     """The effect of each arm of an A/B test against the control, adjusted for covariates by Lin's estimator.
 
-    Returns a row per outcome, segment and treated arm. The manual lists its columns, and `plot_effects` draws it.
+    Returns a row per outcome, segment and treated arm, in a table that prints as a scorecard.
+    The manual lists its columns, and `plot_effects` draws it.
 
     Args:
         outcome: Columns, terms such as `log(spend)`, or ratios of means such as `clicks/visits`.
@@ -80,7 +69,7 @@ def effect(
         report: A file to write the scorecard to, as one HTML page.
     """
     refuse_unknown(unknown, effect)
-    if (adjusting := _ADJUSTMENTS.get(str(adjust).lower().replace("fdr", "bh"))) is None:
+    if (adjusting := _ADJUSTMENTS.get(adjust)) is None:
         raise BetahatError(f"adjust is one of {listing(map(repr, _ADJUSTMENTS))}, not {adjust!r}.")
     source, roles = with_expressions(*with_roles(open_data(data, client), weights, frequency, cluster), subset)
     chosen, arms = choose_covariance(cov or (None if roles.clusters else "HC2"), roles), _expression(treatment, source)
@@ -94,7 +83,7 @@ def effect(
         map(source.resolve, measured)
     ):
         raise BetahatError(f"{clash.pop()!r} cannot be a covariate as well as the outcome or the treatment.")
-    plan, rows = _Plan(source, roles, chosen, arms, adjusters, strata, control, level), list[EffectRow]()
+    plan, rows = Plan(source, roles, chosen, arms, adjusters, strata, control, level), list[EffectRow]()
     for segment, own in [(None, plan)] if by is None else plan.segments(by):
         try:
             rows += [({} if by is None else {"segment": segment}) | row for row in own.scorecard(outcomes, shares)]
@@ -108,13 +97,11 @@ def effect(
         row["p_adjusted"] = p
     if by is not None:
         _add_differences(rows)
-    described = Scorecard(rows, listed(covariates), by, str(adjust).lower(), level)
+    described = Scorecard(rows, listed(covariates), by, adjust, level)
     if report is not None:
         described.write(report, source.paths)
     table = make_table({key: [row[key] for row in rows] for key in rows[0]}, source.pandas_index is not None)
-    # A notebook shows this table in words, and any table made from it as usual.
-    object.__setattr__(table, "_repr_html_", described._repr_html_)
-    return table
+    return in_words(table, described.__repr__, described._repr_html_)
 
 
 def plot_effects(table: Table, path: PathLike | None = None) -> Figure:
@@ -147,162 +134,6 @@ def _outcome(text: str, source: Source) -> tuple[Node, ...]:
     return (_expression(text, source),)
 
 
-def _is_level(name: str, level: Any) -> str:
-    text = level_text(level)
-    if "'" in text and '"' in text:
-        raise BetahatError(f"{name} has a level with both kinds of quotation mark. Rename it.")
-    return f"({quote(name)} == " + (f'"{text}")' if "'" in text else f"'{text}')")
-
-
-class _Plan(NamedTuple):
-    source: Source
-    roles: Roles
-    cov: CovSpec
-    arms: Node
-    adjusters: Sequence[Node]
-    strata: str | None
-    control: Any
-    level: float
-
-    def segments(self, by: str) -> Iterator[tuple[str, _Plan]]:
-        terms = terms_of(specify(f"{self.arms.text} ~ C({quote(by)})", self.source))
-        (levels,) = find_levels(terms, {}, self.source).values()
-        if len(levels.values) > _MOST_SEGMENTS:
-            raise BetahatError(f"{by} has {len(levels.values):,} segments, and the limit is {_MOST_SEGMENTS}.")
-        (seen,), counts = self.source.fold(partial(assigned, terms), terms.factor_request)
-        by_text = dict(zip(map(level_text, seen.tolist()), counts[:, 0], strict=True))
-        for level in levels.values:
-            if by_text.get(level_text(level), 0):
-                inside = Subset(self.source, SUBSET, _is_level(by, level), True)
-                yield (
-                    level_text(level),
-                    self._replace(source=inside, roles=self.roles._replace(subset=self.roles.subset or SUBSET)),
-                )
-
-    def _formula(self, responses: Sequence[str]) -> str:
-        is_text = self.arms.kind == "name" and self.source.kind(self.arms.value) in LABEL_KINDS
-        arms = self.arms.text if is_text or self.arms.function.is_factor else f"C({self.arms.text})"
-        return f"{responses[0]} ~ {arms}" if len(responses) == 1 else f"[{', '.join(responses)}] ~ {arms}"
-
-    def _arms(self, formula: str, source: Source) -> Arms:
-        model = fit_model(specify(formula, source, self.roles), source)
-        return Arms(with_covariance(model, source, self.cov), self.control, self.level)
-
-    def fitted(self, responses: Sequence[str]) -> tuple[Arms, Arms, list[str]]:
-        """With the adjustment, without it, and what it assumed."""
-        plain, terms = self._formula(responses), [_centred(node, self.source) for node in self.adjusters]
-        unadjusted, used = self._arms(plain, self.source), [name for node in self.adjusters for name in node.names()]
-        if not (terms or self.strata):
-            return unadjusted, unadjusted, unadjusted.notes(unadjusted)
-        gaps = _gaps(f"{plain} + {' + '.join(terms)}", self.source, used) if terms else {}
-        filled, marked = (
-            Filled(self.source, gaps) if gaps else self.source,
-            sorted(gaps, key=lambda name: -gaps[name].missing),
-        )
-        strata = [f"C({quote(self.strata)})"] if self.strata else []
-        is_crossed = not strata or len(self._strata(plain).values) <= _MOST_CROSSED_STRATA
-        while True:
-            crossed = [*terms, *(quote(indicator_name(name)) for name in marked), *strata * is_crossed]
-            formula = f"{plain}*({' + '.join(crossed)})" if crossed else plain
-            adjusted = self._arms(" + ".join([formula, *strata * (not is_crossed)]), filled)
-            if not (marked or (strata and is_crossed)) or adjusted.are_known():
-                break
-            if strata and is_crossed:
-                is_crossed = False
-            else:
-                marked.pop()  # some arm has too few rows with this gap to learn anything from it
-        pooled = f"The effect is taken to be the same in each {self.strata}, as they are many or some lack an arm."
-        return (
-            adjusted,
-            unadjusted,
-            [*_filling_notes(gaps, marked), *adjusted.notes(unadjusted), *[pooled] * (not is_crossed)],
-        )
-
-    def _strata(self, plain: str) -> Levels:
-        terms = terms_of(specify(f"{plain} + C({quote(self.strata or '')})", self.source))
-        return list(find_levels(terms, {}, self.source).values())[-1]
-
-    def _linearised(self, above: Node, below: Node) -> str:
-        """A response whose mean in each arm is that arm's ratio, and whose errors are those of the delta method."""
-        if self.arms.kind != "name":
-            raise BetahatError("With a ratio as an outcome, the treatment must be a column.")
-        arms, parts = (
-            self._replace(cov=CovSpec("HC0") if self.strata else CovSpec("classical")).fitted([above.text, below.text])[
-                0
-            ],
-            [],
-        )
-        for arm, weights in arms.means.items():
-            top, bottom = (weights @ np.nan_to_num(arms.model.coef)).tolist()
-            if not bottom:
-                raise BetahatError(f"The mean of {below.label} is 0 in {arms.name(arm)}, so it cannot be divided by.")
-            own = f"(({above.text} - {top / bottom!r}*{below.text})/{bottom!r} + {top / bottom!r})"
-            parts.append(f"{_is_level(self.arms.value, arms.levels.values[arm])}*{own}")
-        return f"I({' + '.join(parts)})"
-
-    def _batches(self, outcomes: Mapping[str, tuple[Node, ...]]) -> list[dict[str, str]]:
-        """Outcomes that lack no row share their passes."""
-        responses = {text: self._linearised(*own) if len(own) > 1 else own[0].text for text, own in outcomes.items()}
-        if len(responses) == 1:
-            return [responses]
-        names = tuple(dict.fromkeys(name for node in (self.arms, *chain(*outcomes.values())) for name in node.names()))
-        gaps = self.source.fold(partial(_lacking, names), Request(names)).values.tolist()
-        lacking = {name for name, count in zip(names, gaps, strict=True) if count}
-        whole = {
-            text: own for text, own in responses.items() if lacking.isdisjoint(chain(*map(Node.names, outcomes[text])))
-        }
-        return [*[whole] * bool(whole), *({text: own} for text, own in responses.items() if text not in whole)]
-
-    def scorecard(self, outcomes: Mapping[str, tuple[Node, ...]], shares: Any) -> list[EffectRow]:
-        found: list[EffectRow] = []
-        for batch in self._batches(outcomes):
-            adjusted, unadjusted, notes = self.fitted(list(batch.values()))
-            model, terms = adjusted.model, unadjusted.model.terms
-            if not found:
-                names = dict.fromkeys(
-                    (*self.arms.names(), *terms.spec.clusters[:1], *filter(None, [terms.spec.frequency]))
-                )
-                sizes = self.source.fold(partial(assigned, terms), terms.fit_request._replace(names=tuple(names)))
-                srm_p, words = mismatch(sizes, unadjusted.levels, shares)
-                alarm = [
-                    f"{SIZE_ALARM} ({words}; {p_phrase(srm_p)}). Check the assignment and the logging, or give shares=."
-                ]
-            notes = [*alarm * (srm_p < _ALARM), *account(model.design, model.counts, with_baselines=False), *notes]
-            left_out = model.counts.rows - model.counts.used - model.counts.outside
-            shared = {"srm_p": srm_p, "n_left_out": left_out, "notes": " ".join(notes)}
-            treated = [arm for arm in adjusted.means if arm != adjusted.control]
-            for response, text in enumerate(batch):
-                found += [adjusted.row(arm, unadjusted, response) | {"outcome": text} | shared for arm in treated]
-        return found
-
-
-def _lacking(names: Sequence[str], chunk: Chunk) -> Sums:
-    """Among the rows that have the first."""
-    is_there = ~is_missing(chunk.columns[names[0]])
-    return Sums(np.array([np.count_nonzero(is_missing(chunk.columns[name]) & is_there) for name in names]))
-
-
-def _gaps(formula: str, source: Source, names: Sequence[str]) -> dict[str, Gaps]:
-    """Of the covariates that have any. Leaving their rows out would give the effect on the others alone."""
-    request = terms_of(specify(formula, source)).fit_request._replace(names=tuple(dict.fromkeys(names)))
-    found = source.fold(_each_columns_gaps, request._replace(as_labels=request.as_labels & set(names)))
-    if empty := [name for name, gaps in found.items() if not gaps.present]:
-        raise BetahatError(f"{empty[0]!r} has no values. Leave it out of the covariates.")
-    return {name: gaps for name, gaps in found.items() if gaps.missing}
-
-
-def _each_columns_gaps(chunk: Chunk) -> Several:
-    return Several({name: Gaps.of(column) for name, column in chunk.columns.items()})
-
-
-def _filling_notes(gaps: Mapping[str, Gaps], marked: Sequence[str]) -> list[str]:
-    return [
-        f"{name} is missing in {counted(own.missing, 'row')}, kept by filling it in"
-        + (" and adjusting for its being missing." if name in marked else ".")
-        for name, own in gaps.items()
-    ]
-
-
 def _expression(text: str, source: Source) -> Node:
     """A column's name as it is, whatever signs it holds; anything else is formula text."""
     if not isinstance(text, str):
@@ -314,9 +145,3 @@ def _expression(text: str, source: Source) -> Node:
             raise
         return parse_expression(text)
     return name_node(text)
-
-
-def _centred(node: Node, source: Source) -> str:
-    """The contrasts below centre every column anyway; doing it first as well keeps a large offset out of them."""
-    is_number = node.kind == "name" and source.kind(node.value) not in LABEL_KINDS
-    return f"center({node.text})" if is_number else f"({node.text})"

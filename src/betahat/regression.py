@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Unpack, overload
@@ -59,6 +60,10 @@ def ols(formula: str, data: object, **options: Unpack[Options]) -> Fit[pl.DataFr
 def ols(X: PandasLike, y: object, /, **options: Unpack[Options]) -> Fit[pd.DataFrame, float | Floats]: ...
 @overload
 def ols(X: object, y: object, /, **options: Unpack[Options]) -> Fit[pl.DataFrame, float | Floats]: ...
+@overload
+def ols(batches: Iterable[object], /, **options: Unpack[Options]) -> Fit[pl.DataFrame, float | Floats]: ...
+
+
 def ols(
     formula: Any = None,
     data: Any = None,
@@ -82,6 +87,7 @@ def ols(
 
     Args:
         formula: A formula; or X, as an array, a sparse matrix or a frame. A 1-D X is one predictor.
+            Or, with no `data`, batches that are each `(X, y)`, which are kept in a temporary file.
         data: A path or glob, a dict, or a pandas, Polars, Arrow or Dask frame; or y, which is 2-D for many responses.
         intercept: False leaves the intercept out.
         weights: Inverse variances, as a column's name, an expression such as `1/x^2`, or an array.
@@ -115,6 +121,10 @@ def ols(
 
 def fit_arguments(formula: Any, data: Any, intercept: bool, options: dict[str, Any], precise: bool = False) -> Analysis:
     """`ols` with its keywords in a dict. `precise` keeps sums with enough digits for any later update."""
+    if data is None and isinstance(formula, Iterable) and not (isinstance(formula, str) or hasattr(formula, "shape")):
+        from betahat.sources.array_batches import joined_batches
+
+        formula, data = joined_batches(formula)
     source, roles, spec = _open(formula, data, intercept, options)
     cov = choose_covariance(options.get("cov"), roles, options.get("lags"))
     positional = not (isinstance(formula, str) or hasattr(formula, "columns"))

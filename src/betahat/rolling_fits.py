@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -30,12 +30,12 @@ from betahat.sources.inputs import with_roles
 from betahat.sources.memory import Frame
 from betahat.sources.opening import open_data
 from betahat.sources.result_tables import Table, make_table, table_column
-from betahat.times import datetimes
+from betahat.times import datetimes, earlier_by
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_UNITS = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "s": 1}  # in seconds
+_UNITS = {"y": (12, "M"), "mo": (1, "M"), "w": (7, "D"), "d": (1, "D"), "h": (1, "h"), "min": (1, "m"), "s": (1, "s")}
 _MOST_COLUMNS = 100
 
 
@@ -75,7 +75,7 @@ class Rolling(NamedTuple):
     design: Design
     source: Source
     rows: int | None  # in a window
-    duration: int | None  # of a window, in microseconds
+    duration: np.timedelta64 | None
     time: str | None
     by: Sequence[str]
     min_rows: int | None
@@ -112,7 +112,8 @@ class Rolling(NamedTuple):
             raise BetahatError(
                 f"A window such as '90d' is in {listing(_UNITS)}, and needs time= to name a column of dates."
             )
-        return Rolling(design, source, None, int(parts[1]) * _UNITS[parts[2]] * 10**6, time, by, min_rows)
+        duration = int(parts[1]) * np.timedelta64(*cast(Any, _UNITS[parts[2]]))
+        return Rolling(design, source, None, duration, time, by, min_rows)
 
     def columns(self, with_keys: bool = False) -> Iterator[dict[str, Any]]:
         """A piece at a time, if the rows are a stream in order of time, and windows forget their earliest."""
@@ -177,8 +178,8 @@ class Rolling(NamedTuple):
         firsts = np.maximum.accumulate(places * (np.diff(keys[-1], prepend=-1) != 0)) if self.by else 0 * places
         if self.duration is None:
             return order, firsts, firsts if self.rows is None else np.maximum(firsts, places - (self.rows - 1))
-        distinct, ranks = np.unique(datetimes(keys[0]).astype("M8[us]").view(np.int64), return_inverse=True)
-        earliest = distinct.searchsorted(distinct - self.duration, "right")[ranks]
+        distinct, ranks = np.unique(datetimes(keys[0]), return_inverse=True)
+        earliest = distinct.searchsorted(earlier_by(distinct, self.duration), "right")[ranks]
         return order, firsts, (firsts * len(distinct) + ranks).searchsorted(firsts * len(distinct) + earliest)
 
     @np.errstate(all="ignore")

@@ -15,9 +15,11 @@ from betahat.core.threads import at_most
 from betahat.errors import BetahatError, missing_extra
 from betahat.fit import Fit, analysis_of
 from betahat.fitting.model import Model
+from betahat.fitting.updating import solved_again, with_more_sums
 from betahat.formula.model_matrix import LEAST_WEIGHT
 from betahat.formula.terms import terms_of
 from betahat.regression import fit_arguments
+from betahat.sources.base import Source
 from betahat.sources.frames import numbered
 from betahat.sources.inputs import open_more
 from betahat.sources.memory import Matrices
@@ -30,7 +32,8 @@ try:
 except ImportError as error:
     raise ImportError(missing_extra("betahat.sklearn", "sklearn")) from error
 
-_DEFAULT_TOL = 1e-6
+_DEFAULT_TOL, _SLOW_SOLVE = 1e-6, 200  # the latter counts columns
+_SOLVED = ("coef_", "intercept_", "rank_", "result_")
 _PLAIN_TYPES = ("float64", "float32", "int64", "int32", "Float64", "Float32", "Int64", "Int32")
 _AS_GIVEN = {"accept_sparse": "csr", "ensure_all_finite": False}
 
@@ -51,16 +54,15 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on X and one or several targets. `sample_weight` holds inverse variances."""
-        return self._fit(X, y, sample_weight, None, precise=False)
+        return self._fit(X, y, sample_weight, None, is_partial=False)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit. The result equals `fit` on all the rows so far, none of which are kept."""
-        self._fit(X, y, sample_weight, getattr(self, "result_", None), precise=True)
-        self.result_ = Fit(analysis_of(self.result_).detached(with_ranges=False))
-        return self
+        before = vars(self).get("_unsolved") or (analysis_of(self.result_) if "result_" in vars(self) else None)
+        return self._fit(X, y, sample_weight, before, is_partial=True)
 
-    def _fit(self, X: Any, y: Any, weights: Any, before: Fit | None, precise: bool) -> Self:
-        options = self._options()
+    def _fit(self, X: Any, y: Any, weights: Any, before: Analysis | None, is_partial: bool) -> Self:
+        options, summed = self._options(), None
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise BetahatError(f"fit_intercept is True or False, not {self.fit_intercept!r}.")
         X, y = self._validated(X, y, reset=before is None)
@@ -69,18 +71,39 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):
         with at_most(self.n_jobs):
             if before is None:
                 options |= {} if weights is None else {"weights": weights}
-                result = fit_arguments(X, y, self.fit_intercept, options, precise)
+                result = fit_arguments(X, y, self.fit_intercept, options, precise=is_partial)
             else:
-                result = _updated(analysis_of(before), X, y, weights)
+                before, more = _with_batch(before, X, y, weights)
+                if before.model.design.layout.width > _SLOW_SOLVE and not before.model.moments.is_thin:
+                    summed = with_more_sums(before.model, more)
+                result = before.with_more_rows(more) if summed is None else replace(before, model=summed)
         if missing := result.model.counts.missing:  # betahat leaves such rows out, where scikit-learn refuses them
             name, spec = next(iter(missing)), result.model.spec
             which = "X" if name in spec.dot else "sample_weight" if name == spec.weights else "y"
             raise BetahatError(f"Input {which} contains NaN. Fill or drop the missing values, or fit with bh.ols.")
-        coef, first = _least_norm(result.model), int(bool(self.fit_intercept))
-        self.result_, self.rank_ = Fit(result), result.model.rank - first
-        self.coef_ = coef[first:].T.copy() if y.ndim == 2 else coef[first:, 0].copy()
-        self.intercept_ = (coef[0].copy() if y.ndim == 2 else coef[0, 0]) if first else 0.0
+        for name in (*_SOLVED, "_unsolved"):
+            self.__dict__.pop(name, None)
+        result = result.detached(with_ranges=False) if is_partial else result
+        if summed is None:
+            self._take(result)
+        else:
+            self._unsolved = result
         return self
+
+    def _take(self, result: Analysis) -> None:
+        coef, first = _least_norm(result.model), int(result.model.terms.intercept)
+        coef = coef if result.model.spec.responses else coef[:, 0]
+        self.result_, self.rank_ = Fit(result), result.model.rank - first
+        self.coef_, self.intercept_ = coef[first:].T.copy(), coef[0].copy() if first else 0.0
+
+    def __getattr__(self, name: str) -> Any:
+        """A wide model is solved when it is first read, and not after each batch."""
+        if name not in _SOLVED or (sums := vars(self).get("_unsolved")) is None:
+            return super().__getattribute__(name)
+        with at_most(self.n_jobs):
+            self._take(replace(sums, model=solved_again(sums.model)))
+        del self._unsolved
+        return getattr(self, name)
 
     def _validated(self, X: Any, y: Any, reset: bool) -> tuple[Any, Array]:
         """Sound arrays and frames of numbers pass as they are. The kernel notices values that are not finite."""
@@ -270,7 +293,7 @@ def _is_numeric(values: Any, *dimensions: int) -> bool:
     return is_named and all(str(dtype) in _PLAIN_TYPES for dtype in getattr(values, "dtypes", [None]))
 
 
-def _updated(before: Analysis, X: Any, y: Array, weights: Array | None) -> Analysis:
+def _with_batch(before: Analysis, X: Any, y: Array, weights: Array | None) -> tuple[Analysis, Source]:
     """Batches with and without weights may be mixed: no weight is a weight of 1."""
     design = before.model.design
     spec = design.terms.spec
@@ -280,7 +303,7 @@ def _updated(before: Analysis, X: Any, y: Array, weights: Array | None) -> Analy
     if hasattr(X, "columns") and list(X.columns) != list(spec.dot):
         X = np.asarray(X)
     weights = np.ones(len(y)) if weights is None and spec.weights else weights
-    return before.with_more_rows(open_more(before.model.terms, X, y, weights, None, None))
+    return before, open_more(before.model.terms, X, y, weights, None, None)
 
 
 def _least_norm(model: Model) -> Array:

@@ -34,6 +34,14 @@ def datetimes(day_counts: Array) -> Array:
     return np.round(day_counts * DAY).astype("M8[us]")
 
 
+def earlier_by(times: Array, span: np.timedelta64) -> Array:
+    """Sorted times, which stay so. By months, a day that the earlier month lacks becomes that month's last moment."""
+    if np.datetime_data(span.dtype)[0] != "M":
+        return times - span
+    months = times.astype("M8[M]")
+    return np.minimum(months - span + (times - months), months - span + 1 - np.timedelta64(1, "us"))
+
+
 class Zone(NamedTuple):
     """A named zone, or the offsets from UTC that a column was written with. `SEVERAL` has neither."""
 

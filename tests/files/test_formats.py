@@ -15,6 +15,7 @@ import pyreadstat
 import pytest
 from commands import run
 from files.passes import columns, day
+from pyarrow import feather
 
 import betahat as bh
 from betahat.errors import BetahatError
@@ -217,7 +218,7 @@ def test_far_dates_from_spark_and_fixed_offsets(tmp_path):
 def test_an_arrow_file_cut_during_a_pass(tmp_path, bulk):
     from betahat.columns import Request
 
-    pl.DataFrame({"x": np.arange(2e6)}).write_ipc(path := tmp_path / "a.arrow", record_batch_size=200_000)
+    feather.write_feather(pa.table({"x": np.arange(2e6)}), path := tmp_path / "a.arrow", "uncompressed", None, 200_000)
     chunks = bh.read(path).chunks(Request(("x",)))
     next(chunks)
     path.write_bytes(path.read_bytes()[:1000])
@@ -236,3 +237,9 @@ def test_small_files_reach_the_kernel_in_these_tests(write, bulk, monkeypatch):
     monkeypatch.setattr(launch, "sum_products", lambda *given: calls.append(1) or sum_products(*given))
     assert bh.ols("y ~ x", write(CSV)).coef[1] == pytest.approx(2.5)
     assert calls
+
+
+@pytest.mark.parametrize("writer", ["write_parquet", "write_ipc"])
+def test_stored_types_come_back_whole(tmp_path, writer):
+    getattr(frame := pl.DataFrame({"k": [1, None], "g": ["a", "b"]}), writer)(tmp_path / "data")
+    assert bh.read(tmp_path / "data").to_polars().equals(frame)

@@ -4,6 +4,7 @@ import pytest
 import xlsxwriter
 from files.passes import columns, day
 
+import betahat as bh
 from betahat.errors import BetahatError
 from betahat.sources.opening import read
 
@@ -67,3 +68,10 @@ def test_faults_are_named(workbook, write):
         read(workbook(A=[]))
     with pytest.raises(BetahatError, match="not a readable workbook"):
         read(write(workbook(A=TABLE).read_bytes()[:500], "cut.xlsx"))
+
+
+def test_a_row_that_is_surely_totals_is_left_out(workbook):
+    rows = [["ref", "x", "y"], ["a", 1, 2], ["b", 2, "1,000"], ["c", 4, 5], ["d", 5, 9], []]
+    for total in (16, 1016):
+        fit = bh.ols("y ~ x", workbook(A=[*rows, ["Total", None, total]]))
+        assert fit.n == 4 and "holds the totals" in fit.notes[0]

@@ -57,8 +57,10 @@ class Trials:
         return () if before is None or after is None else (float(before[0].r2[0]), float(after[0].r2[0]))
 
     def with_errors(self, errors: Mapping[str, Any], rewrite: Rewrite = UNCHANGED, **more: Any) -> Remedy:
-        """`errors` takes the place of the fit's own options for its covariance."""
-        options = {name: value for name, value in self.options.items() if name not in ("cov", "lags", "cluster")}
+        """`errors` takes the place of the fit's own options for its covariance, and of any penalty, which has none."""
+        options = {
+            name: value for name, value in self.options.items() if name not in ("cov", "lags", "cluster", "ridge")
+        }
         terms = self.model.terms
         if terms.spec.dot and (terms.spec.clusters or "cluster" in errors):  # a dot passes over a cluster's column
             terms = terms_of(terms.spec._replace(formula=terms.expanded_formula, dot=()))
@@ -73,9 +75,9 @@ class Trials:
                 types = tuple((model.terms.types | {name: source.column_type(name)}).items())
                 model = fit_model(model.spec._replace(types=types, clusters=(name,)), source)
             new = with_covariance(model, source, choose_covariance(errors.get("cov"), roles, errors.get("lags")))
-        except DataChangedError:
-            raise
-        except BetahatError:
+        except BetahatError as error:
+            if isinstance(error, DataChangedError) and self.rows.source.may_change:
+                raise
             return None
         before, after = self.model.estimates(), new.estimates()
         columns = (before["estimate"], before["low"], before["high"], after["low"], after["high"])

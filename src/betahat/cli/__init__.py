@@ -23,7 +23,12 @@ from betahat.errors import BetahatError
 
 class _Command(TyperCommand):
     def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
-        """Of an option given twice, the parser would silently keep the last."""
+        """Of an option given twice, the parser would silently keep the last. It has no optional values either."""
+        if (
+            "--anova" in arguments
+            and not "".join(arguments[(after := arguments.index("--anova") + 1) :][:1]).isdecimal()
+        ):
+            arguments = [*arguments[:after], "2", *arguments[after:]]
         given = [argument.partition("=")[0] for argument in arguments]
         for option in self.params:
             takes_one = not (getattr(option, "is_flag", True) or option.multiple)

@@ -68,7 +68,7 @@ def effect(
     if plot:
         bh.plot_effects(table, plot)
     rows = table.to_dicts()
-    print_json({"effects": rows}) if as_json else show(Scorecard(rows, terms, by, adjust.lower(), level).page().parts)
+    print_json({"effects": rows}) if as_json else show(Scorecard(rows, terms, by, adjust, level).page().parts)
 
 
 def _parted(words: Sequence[str], names: Sequence[str]) -> list[str]:

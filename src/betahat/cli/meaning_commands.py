@@ -34,7 +34,8 @@ _METHODS = {
 @dataclass
 class Answer:
     level: ConfidenceLevel = 0.95
-    out: Annotated[str | None, text("FILE", "Write the table, as CSV or Parquet.")] = None
+    out: Annotated[str | None, text("FILE", "Write the table, as CSV, Excel or Parquet.")] = None
+    plot: Annotated[str | None, text("FILE", "Save a plot of the means or curves of those predictors.")] = None
     as_json: Json = False
 
     def give(
@@ -51,6 +52,9 @@ class Answer:
         with fitting.keywords(source := reading.open(data)) as keywords:
             fit = bh.ols(formula, source, **keywords)
             table, model = getattr(fit, name)(level=self.level, **options), analysis_of(fit).model
+            if self.plot:
+                terms = [*(options["of"] or ()), *(options.get("by") or ())]
+                fit.plot("curve" if name == "slopes" else "means", self.plot, terms=terms or None)
         if self.out:
             write_tables([table.to_dict()], self.out, source.paths)
         if self.as_json:

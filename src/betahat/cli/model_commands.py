@@ -59,7 +59,7 @@ class Pictures:
 @dataclass
 class Extras:
     test: Annotated[list[str] | None, text("HYPOTHESIS", 'Test restrictions, such as "a = b".')] = None
-    anova: Annotated[int | None, text("TYPE", "Add an ANOVA table of type 1, 2 or 3.")] = None
+    anova: Annotated[int | None, text("TYPE", "Add an ANOVA table of type 1, 2 (the default) or 3.")] = None
     vif: Annotated[bool, typer.Option("--vif", help="Add variance inflation factors.")] = False
     standardized: Annotated[bool, typer.Option("--standardized", help="Add standardised coefficients.")] = False
     press: Annotated[bool, typer.Option("--press", help="Add the leave-one-out prediction error.")] = False

@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, is_dataclass
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from betahat.errors import BetahatError, missing_extra, suggestion
+from betahat.shell import command_line
 
 if TYPE_CHECKING:
     from betahat.fit import Fit
@@ -41,7 +41,7 @@ def split_at_formula(words: Sequence[str]) -> tuple[list[str], str, list[str]]:
     if len(words) < 2:
         raise BetahatError('Give the data and then a formula, as in: houses.csv "price ~ sq_ft".')
     if not any("~" in word.lstrip("~") for word in words) and re.fullmatch(r"[\w .]+", words[-1]) and len(words) == 2:
-        example = shlex.join(["betahat", "auto", *words])
+        example = command_line(["betahat", "auto", *words])
         raise BetahatError(
             f'A formula needs a ~, as in "{words[-1]} ~ sq_ft". To have one chosen for you, run: {example}'
         )

@@ -1,15 +1,49 @@
-"""Ridge regression for every penalty at once, from one eigendecomposition of centred and scaled columns."""
+"""Ridge regression of centred and scaled columns: for every penalty at once, or more quickly for one."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.core.factoring import inverse_factor
 
 _GRID = 10.0 ** np.arange(-8, 3.01, 0.02)  # of penalties, over the largest eigenvalue
+
+
+class Shrunk(NamedTuple):
+    """Ridge fits, with a last axis over the responses."""
+
+    penalties: Array
+    slopes: Array
+    sse: Array
+    used_up: Array  # the effective number of slopes
+    condition: float
+
+
+def by_cholesky(gram: Array, cross: Array, total: Array, penalty: float) -> Shrunk | None:
+    """For one known penalty this is several times as quick as a path. None if the penalty is lost in the rounding."""
+    shifted = gram.copy()
+    shifted[np.diag_indices(len(gram))] += penalty
+    if (inverse := inverse_factor(shifted)) is None:
+        return None
+    slopes = inverse @ (inverse.T @ cross)
+    slopes += inverse @ (inverse.T @ (cross - shifted @ slopes))
+    sse = np.maximum(total - (slopes * (cross + penalty * slopes)).sum(axis=0), 0.0)
+    largest = _largest_eigenvalue(lambda own: shifted @ own, len(gram))
+    condition = largest * _largest_eigenvalue(lambda own: inverse @ (own @ inverse), len(gram))
+    used_up = np.full(len(total), len(gram) - penalty * np.vecdot(inverse, inverse).sum())
+    return Shrunk(np.full(len(total), penalty), slopes, sse, used_up, condition) if condition < 1e12 else None
+
+
+def _largest_eigenvalue(times: Callable[[Array], Array], size: int) -> float:
+    """Roughly, by a few powers."""
+    vector = np.random.default_rng(0).normal(size=size)
+    for _ in range(6):
+        vector = times(vector / np.linalg.norm(vector))
+    return float(np.linalg.norm(vector))
 
 
 class RidgePath(NamedTuple):
@@ -33,8 +67,10 @@ class RidgePath(NamedTuple):
         values, left = _spectrum(x @ x.T)
         return RidgePath(values, x.T @ (left / np.sqrt(values)), (left * np.sqrt(values)).T @ y, (y * y).sum(axis=0))
 
-    def slopes(self, penalties: Array) -> Array:
-        return self.vectors @ (self.along / (self.values[:, None] + penalties))
+    def at(self, penalties: Array, spare: float) -> Shrunk:
+        slopes = self.vectors @ (self.along / (self.values[:, None] + penalties))
+        condition = self.values.max(initial=1.0) / (self.values.min(initial=1.0) + penalties.min())
+        return Shrunk(penalties, slopes, self.sse(penalties, spare), self.used_up(penalties), float(condition))
 
     def used_up(self, penalties: Array) -> Array:
         """The effective number of slopes."""

@@ -1,4 +1,4 @@
-"""The fit itself, of all the rows, of each group, or of a model's sums with more rows.
+"""The fit itself, of all the rows or of each group.
 
 It folds by the fast route, and again by the precise one if the solve shows that digits were lost.
 """
@@ -11,21 +11,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.columns import Chunk, Request, by_code, labels_of
 from betahat.core.double import rounded
 from betahat.core.folds import quietly
 from betahat.core.moments import Moments
 from betahat.core.solving import EPS, PROMISE, ErrorBounds, Solution, refined, reorthogonalised, solve, solve_if_easy
 from betahat.core.threads import one_blas_thread
 from betahat.errors import BetahatError
-from betahat.fitting.learning import find_levels, learn_design, no_usable_row, vetted
+from betahat.fitting.learning import learn_design, no_usable_row
 from betahat.fitting.model import Model, Penalty
 from betahat.fitting.passes import DataPass
 from betahat.fitting.penalised import all_rows, from_rows, is_wide, penalised
 from betahat.fitting.reservoir import Reservoir
 from betahat.fitting.sufficient_stats import Counts, SufficientStats, grouped_stats, sufficient_stats
-from betahat.formula.comparisons import LevelTest
-from betahat.formula.design import Design, factor_to_absorb
+from betahat.formula.design import Design
 from betahat.formula.syntax import parse_formula
 from betahat.formula.terms import ModelSpec, terms_of
 from betahat.limits import MOST_COLUMNS_PAST_ROWS
@@ -37,8 +35,6 @@ _MOST_REORDERED_LEVELS = 1000  # solving an absorbed factor in its place in the 
 _BRIEF_SOLVE = range(60, 600)  # widths at which BLAS would wake its threads for a few milliseconds' work
 _FEWEST_REFOLDED_COLUMNS = 250  # below this, the precise kernel is as fast
 Fold = Callable[..., SufficientStats]  # of a design, by the fast route or the precise one
-_TOO_FEW_DIGITS = "the sums that it kept have too few digits for the combined design"
-_NEW_CONTRASTS = "a new level changes its factor's contrasts"
 
 
 class Solved(NamedTuple):
@@ -110,7 +106,9 @@ def refitted(design: Design, source: Source) -> Model:
     """On some of the rows that the design was learned from. It keeps its levels and bases, but no fixed effects."""
     spec = design.terms.spec._replace(keeps_levels=True, drops_singletons=False)
     design, fold = replace(design, terms=terms_of(spec), effects=None), partial(sufficient_stats, source)
-    return (_within(design, source, fold) if design.terms.effects else _estimate(design, source, fold, False)).model()
+    return (
+        _within(design, source, fold) if design.terms.effects else estimate_from(design, source, fold, False)
+    ).model()
 
 
 def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, by_group: bool) -> Solved:
@@ -123,9 +121,9 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
             _check_not_too_wide(design, rows)
         try:
             design = replace(design, absorbed_text=None) if by_group else design
-            estimate = _within if design.terms.effects else partial(_estimate, precise=precise)
+            estimate = _within if design.terms.effects else partial(estimate_from, precise=precise)
             solved = estimate(design, source, fold)
-            if _has_other_contrasts(design, solved.design):
+            if has_other_contrasts(design, solved.design):
                 solved = estimate(replace(design, levels=solved.design.levels), source, fold)
             return solved
         except ConstantFactor as error:
@@ -137,7 +135,7 @@ def _past_constants(spec: ModelSpec, source: Source, fold: Fold, precise: bool, 
         spec = spec._replace(dot=dot, constants=(*spec.constants, *unnamed.items()))
 
 
-def _has_other_contrasts(old: Design, new: Design) -> bool:
+def has_other_contrasts(old: Design, new: Design) -> bool:
     """They are among the levels that rows have, which only a fold shows."""
     return any(old.levels[own.text] != new.levels[own.text] for own in old.terms.factors if own.function.contrasts)
 
@@ -147,14 +145,14 @@ def _within(design: Design, source: Source, fold: Fold) -> Solved:
     """The fit of what the fixed effects leave. They are corrected once if the design magnifies their errors."""
     from betahat.fitting.demeaning import corrected, demeaning_error, with_effects
 
-    solved = _estimate(design := with_effects(design, source), source, fold, False)
+    solved = estimate_from(design := with_effects(design, source), source, fold, False)
     if design.effects and not design.effects.is_refined and demeaning_error(solved.design, solved.solution) > PROMISE:
-        solved = _estimate(corrected(design, source), source, fold, False)
+        solved = estimate_from(corrected(design, source), source, fold, False)
     return solved._replace(error=max(solved.error, demeaning_error(solved.design, solved.solution)))
 
 
 @np.errstate(all="ignore")
-def _estimate(design: Design, source: Source, fold: Fold, precise: bool, is_update: bool = False) -> Solved:
+def estimate_from(design: Design, source: Source, fold: Fold, precise: bool, is_update: bool = False) -> Solved:
     """The steps of every fit, whether of all the rows, of each group, or of old sums with new rows."""
     precise &= design.terms.spec.ridge is None
     stats = fold(design, precise)
@@ -233,7 +231,7 @@ def _solved(design: Design, stats: SufficientStats) -> Solved:
     if not _absorbing_displaced_a_column(solved):
         return solved
     in_order = replace(design, absorbed_text=None)
-    return _solved(in_order, stats._replace(moments=_moved_moments(stats.moments, design, in_order)))
+    return _solved(in_order, stats._replace(moments=moved_moments(stats.moments, design, in_order)))
 
 
 def _moved_references(solved: Solved) -> list[str]:
@@ -254,7 +252,7 @@ def _absorbing_displaced_a_column(solved: Solved) -> bool:
     return model.error < 1 and bool(model.null_vectors[is_level][:, earlier].any())
 
 
-def _moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
+def moved_moments(moments: Moments, old: Design, new: Design) -> Moments:
     """Moments laid out for `old`, laid out for a design with the same or more levels."""
     places = {key: place for place, key in enumerate(new.column_keys())}
     return moments.moved(new.layout, np.array([places[key] for key in old.column_keys()]))
@@ -292,64 +290,3 @@ def _check_representable(model: Model) -> None:
             f"The coefficient of {model.names[lost.argmax()]} is beyond the range of float64. "
             "Rescale that column or the response."
         )
-
-
-class NeedsOldRows(BetahatError):
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"This model cannot be updated without its old rows: {reason}. Fit it again on all the rows.")
-
-
-def updated(model: Model, more: Source, can_refit: bool) -> tuple[Model, Reservoir | None]:
-    """With `can_refit`, it asks for the old rows whenever they would give more digits. The sample is of `more`."""
-    if model.terms.effects:
-        raise NeedsOldRows("new rows change the fixed effects of the old ones")
-    if model.moments.is_thin:
-        raise NeedsOldRows("a fit of more columns than rows keeps no sums")
-    if model.design.learned:
-        raise NeedsOldRows(f"{next(iter(model.design.learned))} is learned from all the rows, so new ones change it")
-    design, precise = _with_new_levels(model.design, more), model.moments.precise
-    result = _estimate(design, more, partial(_old_and_new, model, more), precise, is_update=True)
-    if _has_other_contrasts(model.design, result.design):
-        raise NeedsOldRows(_NEW_CONTRASTS)
-    if can_refit and not result.error <= PROMISE and model.penalty is None:
-        raise NeedsOldRows(_TOO_FEW_DIGITS)
-    return result.model(), result.stats.sample
-
-
-def _old_and_new(model: Model, more: Source, design: Design, precise: bool) -> SufficientStats:
-    old, levels = model.design, {}
-    if design.scale != old.scale:
-        raise NeedsOldRows("the new values are far larger than the old")
-    if _has_other_contrasts(old, design):
-        raise NeedsOldRows(_NEW_CONTRASTS)
-    if precise != model.moments.precise:
-        raise NeedsOldRows(_TOO_FEW_DIGITS)
-    for text, found in design.levels.items():
-        levels[text] = np.zeros(len(found.values), np.int64)
-        levels[text][found.places(old.levels[text].values)] = model.counts.levels[text]
-    moments = _moved_moments(model.moments, old, design) if old.levels else model.moments
-    before = SufficientStats(moments, model.counts._replace(levels=levels))
-    added = sufficient_stats(more, design, precise, model.counts.rows)
-    return before.merge(added)._replace(sample=added.sample)
-
-
-def _with_new_levels(design: Design, more: Source) -> Design:
-    terms = design.terms
-    for name, level in terms.spec.constants:
-        if more.has(name) and any(more.map(partial(_has_other, name, level), Request((name,), frozenset([name])))):
-            raise BetahatError(
-                f"{name!r} was left out as constant, but varies in the new rows. Fit again on all the rows."
-            )
-    if not terms.factors:
-        return design
-    found = find_levels(terms, design.learned, more)
-    levels = {
-        factor.text: vetted(factor, design.levels[factor.text].merge(found[factor.text]), terms.kinds)
-        for factor in terms.factors
-    }
-    return replace(design, levels=levels, absorbed_text=factor_to_absorb(terms, levels), referenced=())
-
-
-def _has_other(name: str, level: str, chunk: Chunk) -> bool:
-    column = labels_of(chunk.columns[name])
-    return bool(by_code(~LevelTest(name, level).matches(column), column.codes, False).any())

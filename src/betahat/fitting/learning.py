@@ -48,7 +48,7 @@ def specify_in_time(
 ) -> tuple[Source, ModelSpec]:
     """`specify`, and the source with any lags, periods and series. Unless they `may_repeat`, each must be distinct."""
     left, right, *_ = _named_columns(formula, constants_in(formula, source.has))
-    has_lags, timeline = "lag(" in "".join(left + right), None
+    has_lags, timeline = any(lag_of(name)[1] for name in left + right), None
     if roles.time is not None or roles.unit is not None:
         timeline = Timeline.of(source, roles.time, roles.unit)
         if has_lags or roles.unit is not None or not may_repeat:
@@ -195,7 +195,7 @@ def _find(
     found = Several({node.text: Levels.of(node, evaluator.labels(node)) for node in factors})
     found.update({test: _Sightings.of(test, labels_of(chunk.columns[test.name])) for test in tests})
     if calls:
-        needed = (name for name in terms.fit_request.names if name not in terms.filled)
+        needed = (name for name in terms.fit_request.names if name not in terms.may_lack)
         usable = ~np.any([is_missing(chunk.columns[name]) for name in needed], axis=0)
         for name in terms.weight_columns:
             usable &= evaluator.numbers(name) > 0

@@ -42,6 +42,7 @@ class LevelSums(NamedTuple):
             if not np.all(used):
                 columns, codes, counts = [own[used] for own in columns], [own[used] for own in codes], counts[used]
                 weights = None if weights is None else weights[used]
+        weights = weights if design.terms.weight_columns else None  # or else they only marked rows to leave out
         weighted = columns if weights is None else [own * weights for own in columns]
         if weighted is not columns or len(counts) < block.rows:
             squares = np.array([np.einsum("i,i", *pair) for pair in zip(columns, weighted, strict=True)])

@@ -32,7 +32,7 @@ from betahat.formula.evaluation import Evaluator
 from betahat.formula.gaps import Regrouping
 from betahat.formula.levels import Levels
 from betahat.formula.model_matrix import missing_values, model_matrix
-from betahat.formula.syntax import lag_of
+from betahat.formula.syntax import SINCE, lag_of
 from betahat.formula.terms import Terms
 from betahat.formula.tree import name_node, unwrapped
 from betahat.sources.base import Source
@@ -97,7 +97,7 @@ class NewRows:
         if not len(rows):
             return Picked(places, np.empty(0, object))
         gaps = {name: is_missing(take(self.chunk.columns[name], rows)) for name in terms.predictors}
-        gaps = {name: gap & (name not in terms.filled) for name, gap in gaps.items()}
+        gaps = {name: gap & (name not in terms.may_lack) for name, gap in gaps.items()}
         causes = [(gap.astype(np.intp), ["", f"{name} is missing"]) for name, gap in gaps.items()]
         for text, (codes, labels, *_) in self.matrix.unknown.items():
             name = self._levels(text).name
@@ -219,6 +219,7 @@ def history_needed(terms: Terms) -> str:
     bases, periods = zip(*map(lag_of, lags), strict=True)
     spans = ((max(periods), "before"), (-min(periods), "after"))
     when = " and ".join(f"the {counted(count, 'period')} {side}" for count, side in spans if count > 0)
+    when = "every period" if SINCE in periods else when
     timing = " and ".join(name for name in (terms.spec.unit, terms.spec.time) if name is not None)
     rows = f"Put those rows among the new ones{f', with their {timing}' if timing else ''}"
     return f"A prediction needs {listing(dict.fromkeys(bases))} for {when}. {rows}, or give {listing(lags)} as columns."

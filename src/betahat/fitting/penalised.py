@@ -14,7 +14,7 @@ from betahat.core.block import Array
 from betahat.core.double import rounded
 from betahat.core.folds import merge_all
 from betahat.core.moments import Moments
-from betahat.core.ridge import RidgePath
+from betahat.core.ridge import RidgePath, by_cholesky
 from betahat.core.solving import EPS, Solution, with_constants
 from betahat.errors import BetahatError
 from betahat.fitting.learning import no_usable_row
@@ -25,6 +25,7 @@ from betahat.formula.model_matrix import model_matrix, without_codes
 from betahat.sources.base import Source
 
 _FEWEST_WIDE_COLUMNS = 1500
+SLOW_PATH_COLUMNS = 500  # past this, an eigendecomposition takes longer than the sums did
 
 
 def checked_ridge(ridge: Any) -> Any:
@@ -53,32 +54,34 @@ def penalty_scales(design: Design, moments: Moments) -> Array:
     return scales[chosen]
 
 
-def penalised(design: Design, stats: SufficientStats, path: RidgePath | None = None) -> Model:
-    """`path` is that of the scaled columns, if the moments are thin."""
+def penalised(design: Design, stats: SufficientStats, path: RidgePath | None = None, ridge: Any = None) -> Model:
+    """`path` is that of the scaled columns, if the moments are thin. `ridge` takes the place of the design's own."""
     moments, selection, first = stats.moments, design.selection, int(design.terms.intercept)
     scales, regressors = penalty_scales(design, stats.raw or moments)[first:], design.layout.regressors
     moments, chosen = moments if first or path else moments.shifted_to(0 * moments.shift), selection.chosen[first:]
-    products = rounded(moments.products)
+    products, ridge, found = rounded(moments.products), ridge or design.terms.spec.ridge, None
     means = products[0] / moments.weight * first
+    spare = stats.observations - first - (design.effects.rank if design.effects else 0)
+    if isinstance(ridge, tuple) and len(ridge) not in (1, design.layout.responses):
+        raise BetahatError(f"There are {len(ridge):,} penalties for {design.layout.responses:,} responses.")
     if path is None:
         centred = products[chosen] - np.outer(products[0, chosen], means)
-        total = rounded(moments.squares) - products[0, regressors:] * means[regressors:]
-        gram = centred[:, chosen] / scales / scales[:, None]
-        path = RidgePath.of_products(gram, centred[:, regressors:] / scales[:, None], np.maximum(total, 0.0))
-    spare, ridge = stats.observations - first - (design.effects.rank if design.effects else 0), design.terms.spec.ridge
-    if isinstance(ridge, tuple) and len(ridge) not in (1, len(path.total)):
-        raise BetahatError(f"There are {len(ridge):,} penalties for {len(path.total):,} responses.")
-    penalties = path.best(spare) if ridge == "auto" else np.broadcast_to(ridge, path.total.shape).astype(np.float64)
-    slopes = path.slopes(penalties) / scales[:, None]
+        total = np.maximum(rounded(moments.squares) - products[0, regressors:] * means[regressors:], 0.0)
+        sums = centred.take(chosen, axis=1) / scales / scales[:, None], centred[:, regressors:] / scales[:, None], total
+        found = by_cholesky(*sums, ridge) if isinstance(ridge, float) and len(chosen) > SLOW_PATH_COLUMNS else None
+    total = total if path is None else path.total
+    if found is None:
+        path = path or RidgePath.of_products(*sums)
+        found = path.at(path.best(spare) if ridge == "auto" else np.broadcast_to(ridge, total.shape) * 1.0, spare)
+    slopes = found.slopes / scales[:, None]
     slopes = np.vstack((means[regressors:] - means[chosen] @ slopes, slopes)) if first else slopes
     coef = with_constants(slopes, moments.shift[selection.chosen], selection, None, moments.shift[regressors:])
     count, nothing = len(slopes), np.zeros((len(slopes), 1))
     solution = Solution(
-        coef, nothing[:, 0], path.sse(penalties, spare), path.total, np.array(bool(first)), np.array(count),
+        coef, nothing[:, 0], found.sse, total, np.array(bool(first)), np.array(count),
         np.ones(count, bool), moments.shift, nothing, slopes, None, None, nothing,
     )  # fmt: skip
-    least = path.values.min(initial=1.0) + penalties.min()
-    error, penalty = EPS * path.values.max(initial=1.0) / least, Penalty(penalties, first + path.used_up(penalties))
+    error, penalty = EPS * found.condition, Penalty(found.penalties, first + found.used_up)
     return Model(design, stats.moments, stats.counts, solution, float(error), (), stats.raw, penalty)
 
 

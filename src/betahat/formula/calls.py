@@ -20,6 +20,7 @@ class Function:
     is_factor = False
     stands_alone = False  # whether it must be a term of its own, outside any arithmetic
     is_step = False  # whether it is flat between jumps, and so has no slope
+    takes_gaps = False  # whether it has a value where its argument is missing
     is_basis = False  # whether its coefficients mean nothing one by one
     contrasts = ""  # how a factor's levels are coded, if not against a baseline
     is_monotone = False  # in its first column

@@ -74,6 +74,30 @@ class Periods(Category):
     operands, takes = 2, ("base",)
 
 
+class EventTime(Function):
+    """Periods since a treatment began, as a factor. The ends pool those beyond; the never treated are the reference."""
+
+    takes, is_factor, is_step, stands_alone, takes_gaps = ("first", "last", "base"), True, True, True, True
+    hint = "event() takes whole numbers of periods, as in event(year - adopted)."
+
+    def __init__(self, name: str, options: Mapping[str, Any]) -> None:
+        super().__init__(name, options)
+        self.first, self.last = options.get("first", -np.inf), options.get("last", np.inf)
+        self.base = options.get("base", -1.0)
+        if {type(self.first), type(self.last), type(self.base)} != {float} or not self.first <= self.base <= self.last:
+            raise FormulaError(
+                "event() may take its first and last periods, as in event(year - adopted, -5, 5, ref=-1)."
+            )
+
+    @property
+    def references(self) -> tuple[Any, ...]:
+        return (self.base,)
+
+    def columns(self, values: Number, learned: Any, multiply: Multiply) -> list[Number]:
+        periods = np.where(np.isnan(values := rounded(values)), self.base, values)
+        return [np.where(periods % 1 == 0, periods.clip(self.first, self.last), np.nan)]
+
+
 class Bins(Function):
     """R's `cut`. Given a number of bins, it learns their breaks, and the outer ones then hold any new value."""
 

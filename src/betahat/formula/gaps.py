@@ -74,7 +74,7 @@ class Regrouping(Function):
 class Fill(Regrouping):
     """Of a number, it learns the median and whether any row lacks a value. Limits hold every value between them."""
 
-    takes, width, is_monotone = ("low", "high"), 2, True
+    takes, width, is_monotone, takes_gaps = ("low", "high"), 2, True, True
 
     def __init__(self, name: str, options: Mapping[str, Any]) -> None:
         super().__init__(name, options)

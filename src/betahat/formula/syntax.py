@@ -35,6 +35,7 @@ _TOKEN = re.compile(
 )
 _LAGGED = re.compile(rf"lag\(({PLAIN_NAME}|`(?:[^`\\]|\\.)+`)(?:, (-?[0-9]+))?\)", re.DOTALL)
 _BINDING = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%", "%%"), (":",))  # loosest first
+SINCE = -(10**9)  # in place of a lag's periods: since() may look any distance ahead
 _INSIDE_BAR = 1  # the level of a formula's sides, where | is the bar before fixed effects
 _WORDS = {"True": True, "TRUE": True, "False": False, "FALSE": False, "Inf": math.inf}
 
@@ -244,6 +245,12 @@ class _Parser:
             return self.parsed(text, position)
         if parts[0].kind == "keyword":
             refuse(self.text, parts[0].position, f"{name}() takes a column first. To compare, write ==.")
+        if name == "since":
+            if len(parts) > 1 or parts[0].kind != "name" or lag_of(parts[0].value)[1]:
+                refuse(
+                    self.text, position, "since() takes the column that says which rows are treated, and has no lag."
+                )
+            return Node(text := f"since({parts[0].text})", "name", text, position=position)
         if name in REWRITTEN:
             refuse(self.text, position, f"These arguments do not fit {name}().")
         if kind is Category and type(parts[0].function) is Category and len(parts[0].parts) == 1:
@@ -303,6 +310,8 @@ def _lagged_node(name: str, periods: int, position: int) -> Node:
     if not periods:
         return name_node(name, position)
     name, earlier = lag_of(name)
+    if earlier == SINCE:
+        raise FormulaError("since() has no lag. Add or subtract the periods, as in since(treated) - 1.")
     if not (periods := periods + earlier):
         return name_node(name, position)
     text = f"lag({quote(name)}{'' if periods == 1 else f', {periods}'})"
@@ -311,6 +320,8 @@ def _lagged_node(name: str, periods: int, position: int) -> Node:
 
 def lag_of(name: str) -> tuple[str, int]:
     """The column that a name is a lag of, and by how many periods; 0 for any other name."""
+    if name.startswith("since(") and (parts := _LAGGED.fullmatch(f"lag{name[5:]}")):
+        return parse_expression(parts[1]).value, SINCE
     if not (name.startswith("lag(") and (parts := _LAGGED.fullmatch(name))):
         return name, 0
     return parse_expression(parts[1]).value, int(parts[2] or 1)

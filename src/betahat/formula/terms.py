@@ -172,10 +172,15 @@ class Terms(Sequence[Term]):
         return self._request(tuple(dict.fromkeys(names)), None)
 
     @cached_property
-    def filled(self) -> frozenset[str]:
-        """The columns that a row may lack."""
-        strict = {name for node in self.expressions for name in _unfilled_names(node)}
+    def may_lack(self) -> frozenset[str]:
+        """The columns whose gaps do not leave a row out."""
+        strict = {name for node in self.expressions for name in _strict_names(node)}
         return frozenset(self.predictors) - strict - {*self.weight_columns, *self.placing}
+
+    @cached_property
+    def filled(self) -> frozenset[str]:
+        """Of those, the ones that new rows may be altogether without."""
+        return self.may_lack.intersection(_names(*(node for node in self.learned if node.calls("fill"))))
 
     @cached_property
     def plain(self) -> bool:
@@ -257,7 +262,7 @@ def term_text(term: Term, texts: Mapping[Node, str] | None = None) -> str:
 def variable_label(variable: Node) -> str:
     """`C(cyl)` shows as `cyl`. A cut goes without its breaks, which its levels show."""
     variable = variable.parts[0] if isinstance(variable.function, Category | Multiplier) else variable
-    return f"cut({variable.parts[0].text})" if variable.calls("cut") else plain_label(variable)
+    return f"{variable.value}({variable.parts[0].text})" if variable.calls("cut", "event") else plain_label(variable)
 
 
 def plain_label(node: Node) -> str:
@@ -270,12 +275,12 @@ def plain_label(node: Node) -> str:
     return text
 
 
-def _unfilled_names(node: Node) -> Iterator[str]:
+def _strict_names(node: Node) -> Iterator[str]:
     if node.kind == "name":
         yield node.value
-    elif not node.calls("fill"):
+    elif not node.function.takes_gaps:
         for part in node.operands:
-            yield from _unfilled_names(part)
+            yield from _strict_names(part)
 
 
 def term_label(term: Term) -> str:

@@ -14,7 +14,7 @@ from betahat.core.distributions import t_critical
 from betahat.core.folds import KeyedSums
 from betahat.errors import BetahatError, listing
 from betahat.fitting.model import Model
-from betahat.formatting import number
+from betahat.formatting import counted
 from betahat.formula.design import CodedTerm
 from betahat.formula.evaluation import Evaluator
 from betahat.formula.gaps import loose_text
@@ -128,11 +128,12 @@ def mismatch(found: KeyedSums, levels: Levels, shares: Any) -> tuple[float, str]
     planned = _planned(shares, levels, present)
     expected = planned / planned.sum() * sizes.sum()
     p = float(chdtrc(len(present) - 1, ((sizes[present] - expected) ** 2 / expected).sum()))
+    unit = "cluster" if are_dealt else "row"
     each = (
-        f"{level_text(levels.values[own])} {sizes[own]:,.0f} for {number(due, 3)}"
+        f"{level_text(levels.values[own])} has {counted(sizes[own], unit)} where {due:,.0f} were due"
         for own, due in zip(present, expected, strict=True)
     )
-    return p, f"{listing(each)} {'clusters' if are_dealt else 'rows'}"
+    return p, listing(each)
 
 
 def _planned(shares: Any, levels: Levels, present: Array) -> Array:

@@ -135,13 +135,13 @@ def _in_clusters(rows: GroupPass, cov: CovSpec, classical: GroupErrors, noise: A
             scores, reach, own, _ = adjust(-np.eye(width), width, (grams, scores))
             df = _satterthwaite(groups, rows.count, loadings, reach, own)
             return GroupErrors(
-                np.sqrt(_totals(groups, rows.count, np.matvec(loadings, scores) ** 2)),
+                np.sqrt(_totals(groups, rows.count, np.vecdot(loadings, scores[:, None]) ** 2)),
                 df,
                 classical.kinds,
                 are_delicate,
             )
         factor = (1 if len(way) == 1 else -1) * clusters / (clusters - 1.0)
-        variance += _totals(groups, rows.count, np.matvec(loadings, scores) ** 2) * factor[:, None]
+        variance += _totals(groups, rows.count, np.vecdot(loadings, scores[:, None]) ** 2) * factor[:, None]
         fewest = np.minimum(fewest, clusters)
     se = np.sqrt(variance * (rows.fits.stats.observations[:, None] - 1) / classical.df)
     return GroupErrors(se, np.tile(fewest[:, None] - 1, width), classical.kinds, are_delicate)

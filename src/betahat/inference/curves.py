@@ -108,7 +108,7 @@ def courses(model: Model, curve: Curve) -> list[Course]:
 def _course(model: Model, where: str, values: Array, rows: Array) -> Course | None:
     heights = rows @ np.nan_to_num(model.coef[:, 0])
     turns = [0, *(np.flatnonzero(np.diff(np.diff(heights) > 0)) + 1), _POINTS - 1]
-    changes, errors, _ = estimated(model, np.diff(rows[turns], axis=0))
+    changes, errors, _ = estimated(model, np.diff(rows[turns], axis=0), own_df=False)
     if np.isnan(changes).any():
         return None
     errors = np.where(np.isnan(errors), np.ptp(heights) / 20, errors)  # with none, a small share of the whole

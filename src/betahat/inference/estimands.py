@@ -33,8 +33,10 @@ class Estimates(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def estimated(model: Model, weights: Array, known: Array | float = 0.0, response: int = 0) -> Estimates:
-    """Of `weights @ coef + known`, for each row of weights."""
+def estimated(
+    model: Model, weights: Array, known: Array | float = 0.0, response: int = 0, own_df: bool = True
+) -> Estimates:
+    """Of `weights @ coef + known`, for each row of weights. Without `own_df`, a saved CR2 model will do."""
     is_lost: Any = ~np.isfinite(weights).all(axis=1) | model.undetermined(weights).any(axis=1)
     estimate = np.where(is_lost, np.nan, weights @ np.nan_to_num(model.coef[:, response]) + known)
     if model.penalty is not None:
@@ -47,7 +49,7 @@ def estimated(model: Model, weights: Array, known: Array | float = 0.0, response
         is_lost | is_unseen(contrasts, covariance.unseen), np.nan, np.sqrt(variance) * sizes * model.sigma[response]
     )
     df = np.full(len(weights), covariance.common_df)
-    if covariance.kind == "CR2":
+    if covariance.kind == "CR2" and own_df:
         for start in range(0, len(usable := np.flatnonzero(se > 0)), _AT_ONCE):
             rows = usable[start : start + _AT_ONCE]
             df[rows] = small_sample_of(covariance).each_df(contrasts[rows])

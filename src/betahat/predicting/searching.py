@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, Chunk, Column, Labels, Request, is_missing, joined_chunks, take
+from betahat.columns import MISSING, Chunk, Column, Labels, Request, is_missing, joined_chunks, labels_of, take
 from betahat.core.block import Array
 from betahat.core.ridge import RidgePath
 from betahat.fitting.learning import learn_design, specify
@@ -28,6 +29,9 @@ from betahat.sources.memory import Frame
 
 _MOST_ROWS, _MOST_LEVELS, _MOST_CURVED, _MOST_CROSSED, _MOST_CROSSED_CELLS = 12_000, 60, 60, 8, 30
 _PENALTIES = 10.0 ** np.arange(-3, 4.1, 0.25)
+_CODE_NAME = re.compile(
+    r"(?<![a-z])(zip|postal|plz|(zip|post)?code)(?![a-z])", re.IGNORECASE
+)  # whose size means nothing
 _CLEARLY = 0.98  # of an error, for a less simple model to be preferred
 
 
@@ -81,11 +85,13 @@ def _widened(low: float, high: float, margin: float) -> tuple[float, float]:
 def _offer(name: str, column: Column, kind: str, is_curved: bool) -> _Offer | None:
     rows = len(is_missing(column))
     fewest = 2 if rows < 200 else 4 if rows < 1500 else 10
-    if isinstance(column, Labels):
+    is_code = not isinstance(column, Labels) and bool(_CODE_NAME.search(name)) and not np.nansum(column % 1)
+    if is_code or isinstance(column, Labels):
+        column, text = labels_of(column), f"C({quote(name)})" if is_code else quote(name)
         counts = np.sort(np.bincount(column.codes - MISSING))[::-1]
         fewest = max(fewest, int(counts[_MOST_LEVELS]) + 1) if len(counts) > _MOST_LEVELS else fewest
         levels = int((counts >= fewest).sum() + counts[counts < fewest].any())
-        return _Offer(name, f"lump(fill({quote(name)}), {fewest})", (), levels) if levels > 1 else None
+        return _Offer(name, f"lump(fill({text}), {fewest})", (), levels) if levels > 1 else None
     if len(values := column[np.isfinite(column)].astype(np.float64)) < 2:
         return None
     least, most = tame_range(values)

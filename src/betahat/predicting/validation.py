@@ -23,7 +23,7 @@ from betahat.core.summing import block_moments
 from betahat.fitting.driver import refitted
 from betahat.fitting.model import Model
 from betahat.fitting.new_rows import NewRows
-from betahat.fitting.penalised import all_rows, from_rows, penalised
+from betahat.fitting.penalised import SLOW_PATH_COLUMNS, all_rows, from_rows, penalised
 from betahat.fitting.sufficient_stats import SufficientStats, counts_of
 from betahat.formula.design import Design
 from betahat.formula.evaluation import Evaluator
@@ -109,7 +109,8 @@ def _fold_models(model: Model, source: Source, folds: Partition, chooser: Choose
     for fold in tested:
         stats = merge_all(filter(None, (before[fold], None if folds.is_forward else after[fold + 1])))
         if model.penalty is not None:
-            found[fold] = penalised(design, stats)
+            kept = float(model.penalty.values[0]) if design.layout.width > SLOW_PATH_COLUMNS else None
+            found[fold] = penalised(design, stats, ridge=kept)
             continue
         own = Model(design, stats.moments, stats.counts, solve(stats.moments, design.selection)[0], 0.0)
         found[fold] = own.with_covariances([replace(model.classical, common_df=own.df_resid or np.nan)])

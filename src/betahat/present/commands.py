@@ -1,7 +1,6 @@
 """A remedy as Python and as a command, each of which runs as printed."""
 
 import json
-import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import starmap
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 from betahat.checks.diagnostics import Diagnostics
 from betahat.checks.findings import AllBut, Remedy
 from betahat.present.document import visible
+from betahat.shell import command_line
 from betahat.sources.base import Origin
 from betahat.sources.files.read_options import command_words
 
@@ -53,7 +53,7 @@ def shell_lines(
     words = ["betahat", "fit", *data, remedy.formula, *command_words(options)]
     if any(visible(word) != word for word in words):  # it would print as other words than these
         return []
-    return [shlex.join(words)]
+    return [command_line(words)]
 
 
 def _literal(value: Any) -> str:

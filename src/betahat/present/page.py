@@ -6,6 +6,7 @@ from typing import Any
 
 from betahat.errors import BetahatError, listing
 from betahat.output import PathLike, replacing
+from betahat.present.code_pages import for_standard_output
 from betahat.present.document import Part
 from betahat.present.terminal import plain_text, show
 
@@ -17,7 +18,7 @@ class Page:
         self.parts, self.inputs = list(parts), inputs  # the files that it was made from, which it may not replace
 
     def __str__(self) -> str:
-        return plain_text(self.parts)
+        return for_standard_output(plain_text(self.parts))
 
     __repr__ = __str__
 
@@ -51,7 +52,7 @@ class Page:
         """Write it as its name ends: .tex (a fragment), .docx, .xlsx, .md, .html or .txt."""
         from betahat.present.office import write_word, write_workbook
 
-        texts = {".tex": self.to_latex, ".md": self.to_markdown, ".html": self._web_page, ".txt": lambda: f"{self}\n"}
+        texts = {".tex": self.to_latex, ".md": self.to_markdown, ".html": self._web_page, ".txt": self._text}
         documents, ending = {".docx": write_word, ".xlsx": write_workbook}, Path(path).suffix.lower()
         if ending not in texts | documents:
             raise BetahatError(
@@ -62,6 +63,9 @@ class Page:
                 scratch.write_text(texts[ending](), encoding="utf-8")
             else:
                 documents[ending](self.parts, scratch)
+
+    def _text(self) -> str:
+        return plain_text(self.parts) + "\n"
 
     def _web_page(self) -> str:
         return f'<!doctype html>\n<meta charset="utf-8">\n<title>betahat</title>\n{self.to_html()}\n'

@@ -13,6 +13,7 @@ import numpy as np
 from betahat.core.distributions import FTest
 from betahat.errors import BetahatError, UnknownNameError, listing, suggestion
 from betahat.fitting.model import Model
+from betahat.fitting.new_rows import history_needed
 from betahat.formatting import f_phrase, number
 from betahat.formula.terms import term_label
 from betahat.inference.coefficient_names import places_named
@@ -188,7 +189,7 @@ def _accounts(models: Sequence[Model], names: Sequence[str]) -> list[str]:
     true_of: dict[str, list[str]] = {}
     for model, name in zip(models, names, strict=True):
         for line in dict.fromkeys((*account(model.design, model.counts), *notes(model))):
-            if line not in effect_lines(model.design):
+            if line not in (*effect_lines(model.design), history_needed(model.terms)):
                 true_of.setdefault(line, []).append(name)
     return [line if len(own) == len(models) else f"In {listing(own)}: {line}" for line, own in true_of.items()]
 

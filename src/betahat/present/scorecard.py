@@ -16,7 +16,7 @@ from betahat.present.page import Page, Shown
 from betahat.present.summary import estimate_cells
 
 SIZE_ALARM = "The arms' sizes do not fit their planned shares"
-_METHODS = {"holm": "Holm's method", "bh": "Benjamini and Hochberg's method", "fdr": "Benjamini and Hochberg's method"}
+_METHODS = {"holm": "Holm's method", "bh": "Benjamini and Hochberg's method"}
 
 
 @dataclass(repr=False)

@@ -1,7 +1,7 @@
 """A fit in words and a table, from what it already holds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,9 +57,9 @@ def unlisted_terms(model: Model) -> list[Term]:
     return [*_large_factors(model), *basis_terms(model)]
 
 
-def _unlisted(model: Model) -> Array:
+def _flags(model: Model, terms: Sequence[Term]) -> Array:
     flags = np.zeros(len(model.names), bool)
-    flags[[place for term in unlisted_terms(model) for place in model.design.places[term]]] = True
+    flags[[place for term in terms for place in model.design.places[term]]] = True
     return flags
 
 
@@ -67,7 +67,8 @@ def fitted_equation(model: Model) -> str:
     """With enough digits that using it as printed loses little beside the model's own error."""
     design, sigma = model.design, float(np.nan_to_num(model.sigma[0]))
     means, deviations = model.means_and_deviations()
-    shown = np.flatnonzero(~model.aliased & ~_unlisted(model))
+    periods = [term for term in model.terms if term[0].calls("i", "event")]
+    shown = np.flatnonzero(~model.aliased & ~_flags(model, [*unlisted_terms(model), *periods]))
     terms = []
     for j in shown[:_MOST_IN_EQUATION]:
         value = float(model.coef[j, 0])
@@ -76,7 +77,10 @@ def fitted_equation(model: Model) -> str:
         terms.append(f"{'-' if value < 0 else '+'} {size}{times}")
     bases = (plain_label(own.parts[0]) for term in basis_terms(model) for own in term if own.function.is_basis)
     others = [f"+ curve({name})" for name in dict.fromkeys(bases)]
-    others += [f"+ {term_label(term)} effect" for term in (*_large_factors(model), *design.terms.effects)]
+    others += [
+        f"+ {term_label(term)} effect"
+        for term in dict.fromkeys((*periods, *_large_factors(model), *design.terms.effects))
+    ]
     terms, left = [*terms, *others[:_MOST_IN_EQUATION]], len(shown) - len(terms) + len(others[_MOST_IN_EQUATION:])
     terms += [f"+ ... ({counted(left, 'more term')})"] if left else []
     terms += [f"+ {offset.parts[0].text}" for offset in design.terms.offsets]
@@ -95,7 +99,7 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
         return _shrunk_parts(model, model.penalty)
     covariance, rows = model.covariance, []
     own_df = covariance.kind == "CR2"
-    shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
+    shown = np.flatnonzero(~_flags(model, unlisted_terms(model)))[:_MOST_IN_TABLE]
     table = {key: [values[place] for place in shown] for key, values in model.estimates(level).items()}
     for row, is_aliased in zip(records(table), model.aliased[shown], strict=True):
         estimate, *cells = estimate_cells(row)
@@ -119,7 +123,7 @@ def coefficient_parts(model: Model, level: float = 0.95) -> list[Part]:
 
 
 def _shrunk_parts(model: Model, penalty: Penalty) -> list[Part]:
-    shown = np.flatnonzero(~_unlisted(model))[:_MOST_IN_TABLE]
+    shown = np.flatnonzero(~_flags(model, unlisted_terms(model)))[:_MOST_IN_TABLE]
     rows = [[model.names[place], number(model.coef[place, 0])] for place in shown]
     more = len(model.names) - len(rows)
     for term in _large_factors(model)[:_MOST_IN_TABLE]:

@@ -93,7 +93,7 @@ def _tables(grid: Grid, width: int) -> list[RenderableType]:
     for column in range(grid.text_columns, len(sizes)):
         if sizes[column] + 2 > room:
             groups.append(list(words))
-            room = width - sum(min(sizes[word], width // 3) for word in words)
+            room = width + 2 - sum(min(sizes[word], width // 3) + 2 for word in words)
         groups[-1].append(column)
         room -= sizes[column] + 2
     tables: list[RenderableType] = []

@@ -40,6 +40,10 @@ class Attached(Source):
         inner, outer = self._divided(request)
         return Attached(copy_of(self.source, inner), copy_of(self.extra, outer))
 
+    def resolve(self, name: str) -> str:
+        is_added = name in self.extra.names or (not self.source.has(name) and self.extra.has(name))
+        return (self.extra if is_added else self.source).resolve(name)
+
     def column_type(self, name: str) -> ColumnType:
         return (self.extra if name in self.extra.names else self.source).column_type(name)
 

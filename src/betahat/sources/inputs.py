@@ -16,6 +16,7 @@ from betahat.sources.frames import as_matrix, is_path, is_scalar, is_table, open
 from betahat.sources.memory import Frame, Matrices
 from betahat.sources.opening import open_table
 
+HOW_TO_CALL = "ols takes a formula and data, as in ols('y ~ x', data), or two arrays, as in ols(X, y), or such pairs."
 _LIKE_A_PATH = re.compile(r"\.[a-z][a-z0-9]{1,7}$|\*|^-$|^[.~]*/|/$")
 
 
@@ -66,7 +67,7 @@ def open_arrays(
 ) -> tuple[Source, tuple[str, ...], bool]:
     """The source, its responses' names, and whether `y` is 2-D. Names that nothing gives are made up."""
     if y is None or isinstance(y, str):
-        raise BetahatError("ols takes a formula and data, as in ols('y ~ x', data), or two arrays, as in ols(X, y).")
+        raise BetahatError(HOW_TO_CALL)
     plain = type(x) is np.ndarray and type(y) is np.ndarray
     if not plain and "dask" in (library_of(x), library_of(y)):
         from betahat.sources.dask_collections import open_dask_arrays

@@ -1,4 +1,4 @@
-"""Each row's series and period, and columns from earlier periods, which `lag` and `diff` read as they would any other.
+"""Each row's series and period, and columns from other periods, for `lag`, `diff` and `since`.
 
 The rows may come in any order, so these columns are held whole. No others are.
 """
@@ -10,10 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.columns import MISSING, PLAIN, Column, Labels, Request, by_code, is_missing, labels_of, level_text, take
+from betahat.columns import (
+    MISSING,
+    PLAIN,
+    Column,
+    Labels,
+    Request,
+    are_truths,
+    by_code,
+    is_missing,
+    labels_of,
+    level_text,
+    take,
+)
 from betahat.core.block import Array
 from betahat.errors import BetahatError
-from betahat.formula.syntax import lag_of
+from betahat.formula.syntax import SINCE, lag_of
 from betahat.formula.terms import PERIOD, SERIES, SUBSET
 from betahat.sources.base import Source
 from betahat.sources.combined import attach
@@ -70,6 +82,19 @@ class Timeline(NamedTuple):
         found[order] = order[keys[order].searchsorted(keys[order] - periods).clip(max=len(keys) - 1)]
         return np.where((keys[found] == keys - periods) & (self.series[found] == self.series), found, MISSING)
 
+    def since(self, name: str, column: Column) -> Array:
+        """Periods since each series was first treated; NaN if it never was, or already was in its first row."""
+        if isinstance(column, Labels) and are_truths(column.labels):
+            column = column._replace(values=None)  # whatever codes a file gave to no and yes
+        doses = column.numbers() if isinstance(column, Labels) else column
+        if doses is None or (doses < 0).any() or not (doses == 0).any():
+            raise BetahatError(f"since() needs {name} to be 0 or no until the treatment, and then above 0 or yes.")
+        series = np.nan_to_num(self.series, nan=MISSING).astype(np.intp)
+        firsts = np.full((2, series.max() + 2), np.nan)
+        for first, rows in zip(firsts, (doses > 0, doses == 0), strict=True):
+            np.fmin.at(first, series[rows], self.periods[rows])
+        return self.periods - np.where(firsts[1] < firsts[0], firsts[0], np.nan)[series]
+
     def columns(self) -> dict[str, Values]:
         return {SERIES: Values(PLAIN["number"], self.series), PERIOD: Values(PLAIN["number"], self.periods)}
 
@@ -81,13 +106,18 @@ def with_lags(source: Source, names: Sequence[str], timeline: Timeline | None) -
         return source
     source.require_order("lag() or diff()")
     columns = source.whole(Request(tuple(dict.fromkeys(base for base, _ in wanted.values()))))
+    starts = {name: wanted.pop(name)[0] for name, (_, periods) in list(wanted.items()) if periods == SINCE}
     if timeline is None:
+        if starts:
+            raise BetahatError("since() needs time= and unit=, to tell when each unit was first treated.")
         rows = len(is_missing(next(iter(columns.values()))))
         series = np.asarray(source.whole(Request((SUBSET,)))[SUBSET]) if source.has(SUBSET) else np.zeros(rows)
         timeline = Timeline(series, np.cumsum(series == 0) - 1.0, None, "")
     earlier = {periods: timeline.earlier_rows(periods) for periods in {periods for _, periods in wanted.values()}}
     lagged = {name: _from_rows(columns[base], earlier[periods]) for name, (base, periods) in wanted.items()}
-    return attach(source, {name: Values(source.column_type(wanted[name][0]), own) for name, own in lagged.items()})
+    found = {name: Values(source.column_type(wanted[name][0]), own) for name, own in lagged.items()}
+    found |= {name: Values(PLAIN["number"], timeline.since(base, columns[base])) for name, base in starts.items()}
+    return attach(source, found)
 
 
 def _from_rows(column: Column, rows: Array) -> Column:

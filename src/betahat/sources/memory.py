@@ -83,13 +83,22 @@ class Frame(InMemory):
         vars(handle).update(vars(self), _values={}, _columns={})
         return handle
 
+    def resolve(self, name: str) -> str:
+        """A level of a pandas index may be named too, though it is not among the columns."""
+        return name if name not in self._keys and name in self._index_names else super().resolve(name)
+
+    @property
+    def _index_names(self) -> Sequence[Any]:
+        return () if self.pandas_index is None else self.pandas_index.names
+
     def values(self, name: str) -> Values:
         if name not in self._values:
             actual = self.resolve(name)
             if actual in self._repeated:
                 raise BetahatError(f"The data has more than one column called {actual!r}. Rename all but one.")
             try:
-                stored = self._data[self._keys[actual]]
+                is_column = actual in self._keys
+                stored = self._data[self._keys[actual]] if is_column else self.pandas_index.get_level_values(actual)
             except BetahatError:
                 raise
             except Exception as error:  # each library has its own, for a column that has since been dropped

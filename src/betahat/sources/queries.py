@@ -51,8 +51,10 @@ class LazyQuery(BatchReader):
         # By position, since Polars takes some names for patterns.
         columns = self._polars.nth([self.example.names.index(name) for name in names] or [0])
         with _explained(self.label, *self._faults):
-            for batch in self._query.select(columns).collect_batches(engine="streaming"):
+            for batch in (batches := self._query.select(columns).collect_batches(engine="streaming")):
                 yield Frame(batch, batch.columns, may_change=False)
+            if (run := getattr(batches, "_fut", None)) is not None:
+                run.result()  # before Polars 1.37, a query that fails just ends early
 
     def to_polars(self) -> Any:
         with _explained(self.label, *self._faults):

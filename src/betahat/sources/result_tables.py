@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -49,6 +49,34 @@ def make_table(columns: Mapping[str, Any], as_pandas: bool, index: Any = None) -
     import polars as pl
 
     return pl.DataFrame([_series(printable(name), values) for name, values in columns.items()])
+
+
+class _InWords:
+    """Mixed into a library's frame. Any frame that is made from it, or once it has another shape, shows as usual."""
+
+    def _shown(self, usual: str) -> Any:
+        shape, shows = vars(self).get("_words", (None, None))
+        return shows[usual]() if shape == cast(Any, self).shape else getattr(super(), usual)()
+
+    def __repr__(self) -> str:
+        return self._shown("__repr__")
+
+    def __str__(self) -> str:
+        return self._shown("__str__")
+
+    def _repr_html_(self, **_: Any) -> str:
+        return self._shown("_repr_html_")
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        plain = type(self).__bases__[1]
+        return plain, (plain(self),)
+
+
+def in_words(table: Any, text: Callable[[], str], html: Callable[[], str]) -> Any:
+    """The same table, which prints and displays as these say."""
+    shown = type(type(table).__name__, (_InWords, type(table)), {})(table)
+    vars(shown)["_words"] = table.shape, {"__repr__": text, "__str__": text, "_repr_html_": html}
+    return shown
 
 
 def _for_pandas(column: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Compiled loops. Importing this package imports Numba, so only large inputs do."""
+"""Compiled loops. Only `compiling`, and the kernels that it imports, load Numba."""

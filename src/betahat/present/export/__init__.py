@@ -39,7 +39,7 @@ def exported(model: Model, name: str, columns: Sequence[str], own_units: bool) -
         found = language.between(found, *map(language.number, np.clip(model.limits, -1e308, 1e308)))
     if own_units and (scale := original_scale(model)):
         found = f"POWER({language.positive(found)},2)" if scale[0] == "sqrt" else _INVERSES[scale[0]].format(found)
-    if gaps := [translator.is_missing(name) for name in terms.predictors if name not in terms.filled]:
+    if gaps := [translator.is_missing(name) for name in terms.predictors if name not in terms.may_lack]:
         found = language.choose(language.any(gaps), language.unknown, found)
     return language.whole(found)
 

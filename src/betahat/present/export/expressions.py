@@ -15,7 +15,7 @@ from betahat.errors import BetahatError
 from betahat.formula.bases import Center, NaturalSpline
 from betahat.formula.comparisons import comparable, level_test
 from betahat.formula.design import Design
-from betahat.formula.factors import Bins, DatePart, Season
+from betahat.formula.factors import Bins, DatePart, EventTime, Season
 from betahat.formula.functions import Either
 from betahat.formula.gaps import MISSING_LEVEL, OTHER_LEVEL, Fill, Regrouping
 from betahat.formula.splines import Spline
@@ -121,6 +121,9 @@ class Translator:
             x = language.choose(self._any_missing(node), self.number(self.design.learned[node.text][0]), x)
             ends = np.clip((function.low, function.high), -1e308, 1e308)
             return language.between(x, *map(self.number, ends)) if function.options else x
+        if isinstance(function, EventTime):
+            ends = map(self.number, np.clip((function.first, function.last), -1e308, 1e308))
+            return language.choose(self._any_missing(node), self.number(function.base), language.between(x, *ends))
         if isinstance(function, Season):
             return f"({self._remainder(language.floor(f'({x}-0.5)'), function.period)}+1)"
         if isinstance(function, Bins):

@@ -1,4 +1,4 @@
-"""The coefficients of an i() term along its periods, with the reference at zero."""
+"""The coefficients of an i() or event() term along its periods, with the reference at zero."""
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator
@@ -13,13 +13,15 @@ from betahat.present.plots.canvas import BLUE, GREY, INK, VERMILION, Picture, sh
 
 
 def event_term(model: Model) -> Term | None:
-    """The first that is i() alone."""
-    return next((term for term in model.terms if term[0].calls("i") and len(term) == len(term[0].operands)), None)
+    """The first that is i() or event() alone."""
+    return next(
+        (term for term in model.terms if term[0].calls("i", "event") and len(term) == len(term[0].operands)), None
+    )
 
 
 def event_picture(model: Model, width: float = 7.0) -> Picture:
     if (term := event_term(model)) is None:
-        raise BetahatError("An event study needs a term such as i(period, treated, ref=-1).")
+        raise BetahatError("An event study needs a term such as event(year - adopted), or i(period, treated, ref=-1).")
     levels, places = model.design.levels[term[0].text], model.design.places[term]
     dropped = (levels.references(term[0]) or levels.used()[:1]) if term[0] in model.design.contrasted else []
     shown, values = [place for place in levels.used() if place not in dropped], np.array(levels.values)
@@ -44,8 +46,13 @@ def event_picture(model: Model, width: float = 7.0) -> Picture:
         axes.xaxis.set_major_locator(MaxNLocator(integer=values.dtype.kind != "f" or not (values % 1).any()))
     else:
         axes.set_xticks(along, [short(level_text(own), 14) for own in levels.values], rotation=40, ha="right")
-    axes.set(xlabel=short(levels.name), ylabel=f"Change in {short(model.response, 24)}")
-    canvas.title(axes, f"{short(term_label(term[1:] or term), 24)} by {short(levels.name, 24)}")
+    is_timed = term[0].calls("event")
+    axes.set(
+        xlabel="Periods since treatment" if is_timed else short(levels.name),
+        ylabel=f"Change in {short(model.response, 24)}",
+    )
+    by_period = f"{short(term_label(term[1:] or term), 24)} by {short(levels.name, 24)}"
+    canvas.title(axes, short(levels.name, 48) if is_timed else by_period)
     canvas.legend(axes, entries, loc="best")
     canvas.footnote(figure, f"Standard errors: {model.covariance.kind}. Filled: the interval leaves out zero.")
     return figure

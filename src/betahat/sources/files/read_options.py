@@ -2,7 +2,6 @@
 
 import datetime
 import numbers
-import shlex
 from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from betahat.columns import Level, Marks
 from betahat.errors import BetahatError
+from betahat.shell import command_line
 
 _SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "pipe": "|", "space": " "}
 _MARK_NAMES = {".": ".", ",": ",", "point": ".", "dot": ".", "comma": ","}
@@ -32,11 +32,7 @@ class ReadOptions(NamedTuple):
 
 def option(name: str, value: object) -> str:
     """An option as the command line and Python each spell it."""
-    return f"{' '.join(map(_quoted, command_words({name: value})))} (in Python, bh.read(..., {name}={value!r}))"
-
-
-def _quoted(word: str) -> str:
-    return f"'{word}'" if "%" in word and "'" not in word else shlex.quote(word)
+    return f"{command_line(command_words({name: value}))} (in Python, bh.read(..., {name}={value!r}))"
 
 
 def command_words(options: Mapping[str, Any]) -> list[str]:

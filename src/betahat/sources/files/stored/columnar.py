@@ -59,7 +59,7 @@ class ColumnarFile(BatchReader):
             return None
         with self._opened() as stream:
             batches = [batch.cast(schema) for batch in self._batches(stream, schema.names)]
-        return polars().from_arrow(pa.TextTable.from_batches(batches, schema))
+        return polars().from_arrow(pa.Table.from_batches(batches, schema))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "example"}

@@ -105,16 +105,20 @@ def _cells(series: pl.Series, spelling: Spelling | None) -> TextColumn:
         parsed = _numbers(series, spelling)
     elif spelling and spelling.iso_format:
         datetimes = series.str.to_datetime(spelling.iso_format, time_unit="us", strict=False)
-        parsed = datetimes.set(~series.str.contains(r"^\d{4}-").fill_null(False), None)
+        parsed = _only(datetimes, series.str.contains(r"^\d{4}-"))
         if spelling.iso_format.endswith("%:z"):
             clock = series.str.head(-6).str.to_datetime(spelling.iso_format[:-3], time_unit="us", strict=False)
-            parsed = parsed.set(clock.is_null(), None)
+            parsed = _only(parsed, clock.is_not_null())
             offsets = (clock.to_physical() - parsed.to_physical()).to_numpy()
     if parsed is not None:
-        series = series.set(parsed.is_not_null(), None)
+        series = _only(series, parsed.is_null())
     codes, texts = text_codes(series)
     values = None if parsed is None else days(parsed.to_numpy()) if parsed.dtype.is_temporal() else parsed.to_numpy()
     return TextColumn(codes, list(map(trimmed, texts)), values, offsets)
+
+
+def _only(series: pl.Series, is_kept: pl.Series) -> pl.Series:
+    return polars().select(polars().when(is_kept).then(series)).to_series()
 
 
 def _masks(data: bytes, byte: bytes) -> Iterator[tuple[int, Array]]:

@@ -32,10 +32,11 @@ class TextSource(Streamed):
         # A title may look just like names above their units, so a name in any heading row finds its column.
         headed = ((row[position], name) for row in layout.headings for name, position in layout.columns)
         self._other_names = {column_name(heading).casefold(): name for heading, name in headed}
+        self.remarks = list(dict.fromkeys(remark for table in tables for remark in table.remarks))
         if layout.headings:
             shown = listing((cell for cell in layout.headings[0] if cell), 3)
             rows = counted(len(layout.headings), "row")
-            self.remarks = [f"Skipped as headings: {rows} below the names ({shown[:60]})."]
+            self.remarks += [f"Skipped as headings: {rows} below the names ({shown[:60]})."]
         for column in options.not_missing.keys() - {None}:
             self.resolve(str(column))
 

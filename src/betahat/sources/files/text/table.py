@@ -227,6 +227,7 @@ class TextTable(ABC):
     presumes_point = True  # whether 1.234 is a decimal unless the table shows otherwise
     guessed_encoding: str | None = None
     size = 1
+    remarks: Sequence[str] = ()  # what was passed over
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:

@@ -1,5 +1,6 @@
 """Noticing a row of totals or averages at the bottom of a table."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
@@ -7,7 +8,9 @@ from decimal import Decimal
 import numpy as np
 
 from betahat.core.block import Array
+from betahat.sources.files.cells.numbers import Stored, numeral
 from betahat.sources.files.cells.text_column import BadRow, Fields, trimmed
+from betahat.sources.files.text.table import LAST_ROWS
 
 _LABEL = re.compile(
     r"((grand|sub|overall)[ -]?)?(totals?|sum|(?P<mean>average|avg|mean)|summe|gesamt|gesamtergebnis|insgesamt|totaal"
@@ -46,6 +49,19 @@ def sign_of_totals(last: Mapping[str, Array], last_rows: Sequence[Fields], every
     are_means = (np.abs(sums / counts - claimed) <= list(map(_rounding_of, claimed.tolist()))).all()
     are_sums = not label["mean"] and (stands_out or gaps or (misses <= _LOOSE_ROUNDING).any())
     return f"it says {label[0]!r}" if are_means or are_sums else ""
+
+
+def ends_in_totals(rows: Sequence[Fields]) -> bool:
+    """Beyond doubt: the last row says Total, and has a column's sum. A sheet's SUM passes over numbers held as text."""
+    if len(rows) <= _LEAST_ROWS[3] or not (label := label_of_totals(rows[-LAST_ROWS:])) or label["mean"]:
+        return False
+    for *above, last in zip(*rows, strict=False):
+        if isinstance(last, Stored) and float(last):
+            stored = [float(cell) for cell in above if isinstance(cell, Stored)]
+            written = [found.with_point or 0.0 for cell in above if (found := numeral(trimmed(cell)))]
+            if any(np.count_nonzero(own) > 1 and math.isclose(sum(own), float(last)) for own in (stored, written)):
+                return True
+    return False
 
 
 def _rounding_of(value: float) -> float:

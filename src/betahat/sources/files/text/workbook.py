@@ -17,6 +17,7 @@ from betahat.sources.files.cells.text_column import Fields, trimmed
 from betahat.sources.files.locating import File
 from betahat.sources.files.read_options import ReadOptions, option
 from betahat.sources.files.text.table import SAMPLED_ROWS, LoadedTable, find_layout
+from betahat.sources.files.text.totals import ends_in_totals
 
 _MOST_EMPTY_CELLS = 2_000_000  # a sheet is read as one rectangle, at 32 bytes and some time for every cell of it
 _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="(?:[A-Z]+\d+:)?([A-Z]+)(\d+)"')
@@ -36,7 +37,12 @@ def read_sheet(file: File, options: ReadOptions) -> LoadedTable:
         raise BetahatError(f"{file.label} is not a readable workbook; it may be cut off or locked ({cause}).") from None
     label = f"{file.label} (sheet {name!r})"
     layout = find_layout(label, rows, options)
-    return LoadedTable(label, layout, rows[layout.first_row :])
+    table = LoadedTable(label, layout, rows := rows[layout.first_row :])
+    if ends_in_totals(table.head):
+        last = next(place for place, row in enumerate(rows) if row is table.head[-1])
+        table = LoadedTable(label, layout, rows[:last])
+        table.remarks = ["The sheet's last row is left out: it holds the totals of the others."]
+    return table
 
 
 class _Workbook:

@@ -1,0 +1,319 @@
+"""Features crossed at random, with every method of `Fit`, against the textbook's algebra on a written-out design."""
+
+import pickle
+import random
+import sqlite3
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from scipy import stats
+
+import betahat as bh
+
+
+def panel():
+    rng = np.random.default_rng(0)
+    firm, year = np.divmod(np.arange(192), 8)
+    data = pd.DataFrame({"firm": firm, "year": year, "x": rng.uniform(1, 9, 192), "z": rng.normal(size=192)})
+    data = data.assign(g=rng.choice(list("abc"), 192), w=rng.uniform(1, 3, 192), f=rng.integers(1, 4, 192))
+    data["y"] = np.exp(1 + data.x / 9 + data.z / 5 + rng.normal(size=24)[firm] / 9 + rng.normal(size=192) / 7)
+    data["start"], data["fold"] = np.where(firm % 3, 2 + firm % 4, np.nan), (firm + year) % 3
+    return data.assign(z=data.z.mask(np.arange(192) % 47 == 5))
+
+
+DATA = panel()
+
+
+def hats(values, knots):
+    return [np.interp(values, knots, own) for own in np.eye(len(knots))[1:]]
+
+
+def event_times(data):
+    return (data.year - data.start).fillna(-1).clip(-2, 2)
+
+
+# Each term's numeric columns, then its factor if it has one.
+TERMS = {
+    "x": lambda d: ([d.x], None),
+    "log(x) + I(x^2)": lambda d: ([np.log(d.x), d.x**2], None),
+    "x + g": lambda d: ([d.x], d.g),
+    "scale(x) + lump(fill(g), 5)": lambda d: ([d.x], d.g),
+    "bs(x, degree=1, knots=[4, 6], Boundary.knots=[0, 10])": lambda d: (hats(d.x, [0, 4, 6, 10]), None),
+    "pmax(x - 5, 0) + cut(x, [0, 3, 10])": lambda d: ([(d.x - 5).clip(0)], d.x > 3),
+    "x + lag(x)": lambda d: ([d.x, d.groupby("firm").x.shift()], None),
+    "x + event(year - start, -2, 2)": lambda d: ([d.x], event_times(d)),
+}
+WEIGHTS = [{}, {"weights": "w"}, {"weights": "1/x"}, {"frequency": "f"}, {"weights": "w", "frequency": "f"}]
+COVS = [{}, *({"cov": kind} for kind in ("classical", "HC1", "HC3", "HAC", "DK")), {"cluster": "firm"}]
+COVS += [{"cluster": "firm", "cov": "CR1"}]
+SOURCES = {
+    "pandas": lambda data, folder: data,
+    "polars": lambda data, folder: pl.from_pandas(data),
+    "dict": lambda data, folder: data.to_dict("list"),
+    "arrow": lambda data, folder: pa.Table.from_pandas(data),
+    "lazy": lambda data, folder: pl.from_pandas(data).lazy(),
+    "duckdb": lambda data, folder: duckdb.connect().from_arrow(pa.Table.from_pandas(data)),
+    "frames": lambda data, folder: (data[start : start + 50] for start in range(0, len(data), 50)),
+    "csv": lambda data, folder: data.to_csv(path := folder / "data.csv", index=False) or path,
+    "parquet": lambda data, folder: data.to_parquet(path := folder / "data.parquet") or path,
+}
+
+
+class Cell:
+    def __init__(self, seed):
+        pick = random.Random(seed).choice
+        self.term, self.is_log = pick(list(TERMS)), pick([False, True])
+        self.effects, self.ridge = pick([[], [], ["firm"], ["firm", "year"]]), pick([None, None, None, 2.5])
+        self.source, self.keeping = pick(list(SOURCES)), pick(["fitted", "fitted", "saved", "pickled"])
+        self.options = pick(WEIGHTS) | ({"ridge": self.ridge} if self.ridge else pick(COVS))
+        self.options |= pick([{}, {}, {"subset": "firm >= 2"}])
+        if self.options.get("cov") in ("HAC", "DK"):
+            self.options.pop("frequency", None)  # copies of a row have no order in time
+        if "lag" in self.term or self.options.get("cov") in ("HAC", "DK"):
+            self.options |= {"unit": "firm", "time": "year"}
+        self.fixtures = pick([[], ["bulk"], ["bulk", "no_copies"], ["uncompiled"]])
+        bar = f" | {' + '.join(self.effects)}" if self.effects else ""
+        self.formula = f"{'log(y)' if self.is_log else 'y'} ~ z + {self.term}{bar}"
+
+    def __str__(self):
+        return f"{self.formula} {self.options} {self.source} {self.keeping} {self.fixtures}"
+
+    def fit(self, folder):
+        fit = bh.ols(self.formula, SOURCES[self.source](DATA, folder), **self.options)
+        if self.keeping == "saved":
+            fit.save(folder / "model.json")
+            return bh.load(folder / "model.json")
+        return pickle.loads(pickle.dumps(fit)) if self.keeping == "pickled" else fit
+
+
+class Textbook:
+    """The first column is z, and a row with a frequency is written out that often."""
+
+    def __init__(self, cell, data=DATA, is_wanted=True):
+        self.cell, (numbers, factor) = cell, TERMS[cell.term](data)
+        numbers = np.column_stack([data.z, *numbers])
+        levels = np.empty((len(data), 0)) if factor is None else pd.get_dummies(factor).to_numpy(float)
+        effects = [pd.get_dummies(data[name]).to_numpy(float) for name in cell.effects] or [np.ones((len(data), 1))]
+        self.every, self.every_y = np.hstack([numbers, levels, *effects]), np.log(data.y) if cell.is_log else data.y
+        self.is_known = np.isfinite(numbers).all(axis=1)
+        self.is_used = self.is_known & ((data.firm >= 2).to_numpy() | ("subset" not in cell.options))
+        rows = np.flatnonzero(self.is_used & is_wanted)
+        self.rows = rows.repeat(data.f.to_numpy()[rows] if "frequency" in cell.options else 1)
+        self.w = np.asarray({None: data.w**0, "w": data.w, "1/x": 1 / data.x}[cell.options.get("weights")])[self.rows]
+        self.x, self.y, self.n = self.every[self.rows], np.asarray(self.every_y)[self.rows], len(self.rows)
+        spread = np.diag(np.cov(numbers[self.rows].T, aweights=self.w, ddof=0))
+        scales = np.r_[spread, np.ones(levels.shape[1]), np.zeros(sum(own.shape[1] for own in effects))]
+        self.bread = np.linalg.pinv((self.x.T * self.w) @ self.x + np.diag(scales * (cell.ridge or 0)), 1e-12, True)
+        self.coef = self.bread @ (self.x.T @ (self.w * self.y))
+        self.e, self.rank = self.y - self.x @ self.coef, np.linalg.matrix_rank(self.x)
+        self.sse, self.leverage = self.w @ self.e**2, self.w * ((self.x @ self.bread) * self.x).sum(axis=1)
+        self.firm, self.year = data.firm.to_numpy()[self.rows], data.year.to_numpy()[self.rows]
+
+    @cached_property
+    def predictions(self):
+        is_seen = self.is_known & (self.is_used | (not self.cell.effects))
+        return np.where(is_seen, self.every @ self.coef, np.nan)
+
+    def per_row(self, values):
+        found = np.full(len(self.every), np.nan)
+        found[self.rows] = values
+        return found
+
+    def se(self, kind):
+        """Of z."""
+        n, k, pulls = self.n, self.rank, self.x @ self.bread[0] * self.w
+        scores, is_same = pulls * self.e, self.firm[:, None] == self.firm
+        if kind in ("classical", "HC1", "HC3"):
+            robust = (scores**2).sum() * n / (n - k) if kind == "HC1" else ((scores / (1 - self.leverage)) ** 2).sum()
+            return np.sqrt(self.sse / (n - k) * self.bread[0, 0] if kind == "classical" else robust)
+        if kind == "CR2":
+            left = np.eye(n) - self.x @ self.bread @ (self.x.T * self.w)
+            sizes, vectors = np.linalg.eigh(left @ left.T * is_same)
+            scores = pulls * (vectors / np.sqrt(np.where(sizes > 1e-9, sizes, np.inf)) @ (vectors.T @ self.e))
+            return np.sqrt(scores @ is_same @ scores)
+        count = len(set(self.firm if kind == "CR1" else self.year))
+        if kind == "CR1":
+            kernel, k = is_same, k - (count - 1) * bool(self.cell.effects)
+        else:
+            kernel = (1 - np.abs(self.year[:, None] - self.year) / 2).clip(0) * (is_same | (kind == "DK"))
+        return np.sqrt(scores @ kernel @ scores * count / (count - 1) * (n - 1) / (n - k))
+
+
+def close(found, expected, rtol=1e-7):
+    np.testing.assert_allclose(np.asarray(found, float), expected, rtol=rtol, atol=1e-9)
+
+
+def of_z(table, column, key="term"):
+    return np.asarray(table[column])[list(table[key]).index("z")]
+
+
+def coefficients(fit, book, folder):
+    z, tidy = fit.names.index("z"), fit.tidy()
+    close(
+        [fit.coef[z], fit["z"].estimate, of_z(tidy, "estimate"), fit.n, fit.sse],
+        [*[book.coef[0]] * 3, book.n, book.sse],
+    )
+    assert (fit.formula, fit.ridge, fit.glance()["n"][0]) == (book.cell.formula, book.cell.ridge or 0, book.n)
+    assert all(note in " ".join(str(fit.summary()).split()) for note in fit.notes)
+    close(fit.r2, 1 - book.sse / (np.cov(book.y, aweights=book.w, ddof=0) * book.w.sum()))
+    assert np.isnan(fit.within_r2) == (not book.cell.effects) and fit.adj_r2 < fit.r2
+    if book.cell.ridge:
+        assert np.isnan([fit.se[z], fit.t[z], fit.p[z], fit.vcov[z, z], fit.f, fit.f_p, *fit.conf_int()[z]]).all()
+        return
+    se, df = book.se(fit.cov), of_z(tidy, "df")
+    close([fit.se[z], fit.vcov[z, z] ** 0.5, fit.t[z]], [se, se, book.coef[0] / se])
+    close(fit.conf_int()[z], stats.t.interval(0.95, df, book.coef[0], se))
+    close([fit.p[z], fit.rank, fit.df_resid], [2 * stats.t.sf(abs(fit.t[z]), df), book.rank, book.n - book.rank])
+    loglik = (np.log(book.w).sum() - book.n * (np.log(2 * np.pi * book.sse / book.n) + 1)) / 2
+    expected = [loglik, 2 * (book.rank + 1) - 2 * loglik, np.log(book.n) * (book.rank + 1) - 2 * loglik]
+    close([fit.loglik, fit.aic, fit.bic, fit.sigma**2], [*expected, book.sse / (book.n - book.rank)])
+
+
+def predictions(fit, book, folder):
+    close(fit.predict(DATA, "missing"), book.predictions)
+    ranges = fit.predict_interval(DATA, unknown="missing")
+    close(ranges["prediction"], book.predictions)
+    assert ((ranges.low < book.every_y) & (book.every_y < ranges.high))[book.is_used].mean() > 0.85
+    parts = pd.DataFrame({name: list(fit.breakdown(DATA, "missing")[name]) for name in ("row", "contribution")})
+    close(parts.groupby("row").contribution.sum(min_count=1)[book.is_used], book.predictions[book.is_used])
+
+
+def export(fit, book, folder):
+    with closing(sqlite3.connect(":memory:")) as base:
+        DATA.assign(**{"lag(x)": DATA.groupby("firm").x.shift()}).to_sql("new", base)
+        found = base.execute(f"select {fit.export('sql', own_units=False)} from new").fetchall()
+    close(np.array(found, float)[:, 0], book.predictions)
+
+
+def fixed_effects(fit, book, folder):
+    firms = np.asarray(fit.fixed_effects()["estimate"])[: len(set(book.firm))]
+    close(np.diff(firms), np.diff(book.coef[-24 - 8 * (len(book.cell.effects) - 1) :][:24][-len(firms) :]))
+
+
+def standardized(fit, book, folder):
+    z, y = np.cov([book.x[:, 0], book.y], aweights=book.w).diagonal() ** 0.5
+    close(of_z(fit.standardized(), "estimate"), book.coef[0] * z / y)
+
+
+def hypotheses(fit, book, folder):
+    f = ((book.coef[0] - 0.1) / book.se(fit.cov)) ** 2
+    close([fit.test("z = 0.1").f, fit.test("2*z").estimate], [f, 2 * book.coef[0]])
+
+
+def anova(fit, book, folder):
+    for kind in (2, 3):
+        close(of_z(fit.anova(kind), "f"), (book.coef[0] / book.se(fit.cov)) ** 2)
+    close(np.asarray(fit.anova(1)["sum_sq"])[-1], book.sse)
+
+
+def vif(fit, book, folder):
+    assert 1 <= of_z(fit.vif(), "gvif") < 1.2  # z was drawn apart from the rest
+
+
+def sse_at(fit, book, folder):
+    moved = book.y - book.x[:, 0] * 0.3
+    effects = book.x[:, -24 - 8 * (len(book.cell.effects) - 1) :] if book.cell.effects else book.x[:, :0]
+    left = (moved - (book.x @ book.coef - book.x[:, 0] * book.coef[0])) * book.w**0.5
+    effects = effects * book.w[:, None] ** 0.5  # which follow the other coefficients
+    close(fit.sse_at({"z": 0.3}), np.square(left - effects @ (np.linalg.pinv(effects, 1e-10) @ left)).sum())
+
+
+def residuals(fit, book, folder):
+    close([fit.residuals, fit.fitted], [book.per_row(book.e), book.per_row(book.y - book.e)])
+    assert fit.options == book.cell.options
+
+
+def influence(fit, book, folder):
+    close(fit.augment()["leverage"], book.per_row(book.leverage))
+    close(fit.press(), book.w @ (book.e / (1 - book.leverage)) ** 2)
+    removed = book.w * book.e / (1 - book.leverage)
+    sigmas = np.sqrt((book.sse - removed * book.e) / (book.n - book.rank - 1))
+    close(fit.dfbetas()["z"], book.per_row(book.x @ book.bread[0] * removed / sigmas / book.bread[0, 0] ** 0.5))
+
+
+def margins(fit, book, folder):
+    close(fit.slopes("z")["estimate"], [book.coef[0]])
+    close(np.diff(fit.means(at={"z": [0, 2]}, weights="observed")["estimate"]), [2 * book.coef[0]])
+    if " g" in book.cell.term or "(g)" in book.cell.term:
+        close(fit.contrasts("g")["estimate"][:2], book.coef[2] - book.coef[3:5])
+
+
+def cross_validate(fit, book, folder):
+    expected = np.full(len(DATA), np.nan)
+    for fold in range(3):
+        is_tested = (DATA.fold == fold).to_numpy()
+        expected[is_tested & book.is_used] = Textbook(book.cell, DATA, ~is_tested).predictions[is_tested & book.is_used]
+    close(fit.cross_validate("fold").predictions, np.exp(expected) if book.cell.is_log else expected)
+
+
+def check(fit, book, folder):
+    checks = fit.check()
+    assert len(checks) == 6 and "Checks" in str(checks)
+    if checks.next_step and not checks.next_step.rows:
+        assert bh.ols(checks.next_step.formula, DATA, **checks.next_step.options).n <= book.n
+
+
+def explain(fit, book, folder):
+    close(fit.explain().numbers["sse"], book.sse)
+
+
+def update(fit, book, folder):
+    (more := folder / "more").mkdir()
+    first = bh.ols(book.cell.formula, DATA[:120], **book.cell.options)
+    first = first if book.cell.keeping == "fitted" else pickle.loads(pickle.dumps(first))
+    close(first.update(SOURCES[book.cell.source](DATA[120:], more))["z"].estimate, book.coef[0])
+
+
+def pictures(fit, book, folder):
+    assert fit.plot("curve", terms="z").axes and fit.plot("fit").axes
+    assert "Predictions" in fit.report(folder / "report.html", DATA[17:19]).read_text("utf-8")
+
+
+NEED_ROWS = (residuals, influence, margins, cross_validate, check, pictures)
+NEED_LEAST_SQUARES = (hypotheses, anova, vif, sse_at, influence, explain)
+JOBS = {*NEED_ROWS, *NEED_LEAST_SQUARES, coefficients, predictions, export, fixed_effects, standardized, update}
+
+
+def refusal(cell, job):
+    """What the message must name, if the manual says that this cannot be done."""
+    has_rows, is_learned = cell.keeping == "fitted", "scale" in cell.term or "bs" in cell.term
+    if job in NEED_LEAST_SQUARES and cell.ridge:
+        return "ridge fit"
+    if job in NEED_ROWS and not has_rows:
+        return "needs the rows"
+    if job in (hypotheses, anova) and not has_rows and "cluster" in cell.options and "cov" not in cell.options:
+        return "A test under CR2"
+    if job is fixed_effects and not cell.effects:
+        return "no fixed effects"
+    if job is update and "time" in cell.options:
+        return "in time among the old"
+    is_robust = "cluster" in cell.options or cell.options.get("cov", "classical") != "classical"
+    return (
+        "without its old rows" if job is update and not has_rows and (cell.effects or is_robust or is_learned) else ""
+    )
+
+
+@pytest.mark.parametrize("cell", list(map(Cell, range(150))), ids=str)
+def test_each_cell_is_right_or_refused(cell, tmp_path, request):
+    for name in cell.fixtures:
+        request.getfixturevalue(name)
+    fit, book = cell.fit(tmp_path), Textbook(cell)
+    is_drawn = random.Random(str(cell)).random() < 0.1  # which takes longer than all the rest
+    for job in sorted(JOBS if is_drawn else JOBS - {pictures}, key=lambda job: job.__name__):
+        if reason := refusal(cell, job):
+            with pytest.raises(bh.BetahatError, match=reason):
+                job(fit, book, tmp_path)
+        else:
+            job(fit, book, tmp_path)
+
+
+def test_every_method_is_tried():
+    text = Path(__file__).read_text("utf-8")
+    assert [name for name in dir(bh.Fit) if name[0] != "_" and f".{name}" not in text] == []
